@@ -1,0 +1,98 @@
+"""The Matérn covariance, and the regular grids that it is evaluated on."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+MAX_SMOOTHNESS = 30.0  # up to here, the Bessel function overflows only where the correlation rounds to 1
+
+
+class Grid(NamedTuple):
+    """The numbers of rows and columns, and the distances between neighbouring rows and neighbouring columns."""
+
+    shape: tuple[int, int]
+    spacing: tuple[float, float]
+
+    @property
+    def cells(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def distances(self) -> Array:
+        """The distance from the first cell to every cell, ``(H, W)``."""
+        (H, W), (dy, dx) = self
+        return np.sqrt((dy * np.arange(H)[:, None]) ** 2 + (dx * np.arange(W)) ** 2)
+
+
+class Covariance(NamedTuple):
+    """C(h) = variance · matern(h) + nugget · 1{h = 0}."""
+
+    range: float
+    smoothness: float
+    nugget: float
+    variance: float
+
+    def __call__(self, h: Array) -> Array:
+        return self.variance * matern(h, self.range, self.smoothness) + self.nugget * (h == 0)
+
+    def matrix(self, grid: Grid, first: NDArray[np.intp], second: NDArray[np.intp]) -> Array:
+        """The covariances between two lists of cells, numbered row by row."""
+        distances, index = distinct_distances(grid)
+        H, W = grid.shape
+        # In a table of all signed lags, the place of a lag is the difference of two codes, one for each cell.
+        table = self(distances)[index[np.abs(np.arange(1 - H, H))][:, np.abs(np.arange(1 - W, W))]].ravel()
+        a, b = (cells + cells // W * (W - 1) for cells in (first, second))
+        return table.take((a + len(table) // 2)[:, None] - b)
+
+
+def matern(h: Array, range: float, smoothness: float) -> Array:
+    """The Matérn correlation 2^(1−ν) / Γ(ν) · x^ν K_ν(x) at x = h / range, for smoothness ν.
+
+    It is exp(−x) at ν = 1/2. A range of 0 gives white noise.
+
+    >>> matern(np.array([0.0, 0.2]), 0.2, 0.5).round(4)
+    array([1.    , 0.3679])
+    """
+    if range == 0:
+        return (h == 0).astype(np.float64)
+    # Beyond the cap the correlation is under 1e-40; smaller numbers would only slow the algebra by underflowing.
+    x = np.minimum(h, (100 + 4 * smoothness) * range) / range
+    if smoothness == 0.5:
+        return np.exp(-x)
+    if smoothness == 1.5:
+        return (1 + x) * np.exp(-x)
+    if smoothness == 2.5:
+        return (1 + x + x * x / 3) * np.exp(-x)
+
+    from scipy.special import gamma, kv
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        correlation = 2 / gamma(smoothness) * (x / 2) ** smoothness * kv(smoothness, x)
+    return np.where(np.isfinite(correlation), correlation, 1.0)
+
+
+@lru_cache(maxsize=8)
+def distinct_distances(grid: Grid) -> tuple[Array, NDArray[np.intp]]:
+    """The distinct distances on the grid, and for each lag in ``(H, W)`` its place among them."""
+    distances, index = np.unique(grid.distances(), return_inverse=True)
+    return distances, index.reshape(grid.shape)
+
+
+def square_root(matrices: Array) -> Array:
+    """Factors L with L Lᵀ = C for a stack of covariance matrices, of which only the lower triangles are read.
+
+    L is the Cholesky factor if there is one. A matrix that is singular to working precision is factorised through
+    its eigenvalues, which is as exact and adds no jitter.
+    """
+    try:
+        return np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        if matrices.ndim > 2:
+            return np.stack([square_root(matrix) for matrix in matrices])
+        values, vectors = np.linalg.eigh(matrices)
+        return vectors * np.sqrt(np.maximum(values, 0))
