@@ -1,0 +1,55 @@
+"""The distribution of a mean-zero Gaussian field's gaps given its observed cells, from dense matrices.
+
+Cells are numbered row by row. Subscript 1 stands for the observed cells and 2 for the gaps.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyneuralestimators.models.covariance import Array, Covariance, Grid, square_root
+
+
+def condition(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> tuple[Array, Array]:
+    """The means C₂₁ C₁₁⁻¹ z₁, ``(m, n₂)``, and a factor of the covariance C₂₂ − C₂₁ C₁₁⁻¹ C₁₂, ``(n₂, n₂)``.
+
+    ``gaps`` is ``(H · W,)`` and ``observed`` holds the z₁ of m fields, ``(m, n₁)``.
+    """
+    from scipy.linalg import lapack, solve_triangular
+
+    n = observed.shape[1]
+    cells = np.argsort(gaps, kind="stable")
+    C = covariance.matrix(grid, cells, cells)
+    if n == 0 or C[0, 0] == 0:
+        return np.zeros((len(observed), len(C) - n)), square_root(C[n:, n:])
+
+    # With the observed cells first, one Cholesky factor holds both answers.
+    L, failed = lapack.dpotrf(C.T, lower=True)
+    if not failed and L.diagonal().min() ** 2 > 1e-10 * C[0, 0]:
+        return (L[n:, :n] @ solve_triangular(L[:n, :n], observed.T, lower=True, check_finite=False)).T, L[n:, n:]
+
+    # In a very smooth field some observations fix the others to working precision. Pivoting finds the former.
+    L, pivots, rank, _ = lapack.dpstrf(C[:n, :n], lower=True)
+    kept = pivots[:rank] - 1
+    cross = solve_triangular(L[:rank, :rank], C[kept, n:], lower=True, check_finite=False)
+    white = solve_triangular(L[:rank, :rank], observed.T[kept], lower=True, check_finite=False)
+    return white.T @ cross, square_root(C[n:, n:] - cross.T @ cross)
+
+
+def log_density(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> float:
+    """The sum over m fields of −(n₁ log 2π + log |C₁₁| + z₁ᵀ C₁₁⁻¹ z₁) / 2."""
+    from scipy.linalg import lapack, solve_triangular
+
+    if observed.size == 0:
+        return 0.0
+    cells = np.flatnonzero(~gaps)
+    L, failed = lapack.dpotrf(covariance.matrix(grid, cells, cells).T, lower=True, overwrite_a=True)
+    if failed:
+        raise ValueError(
+            f"the likelihood cannot be computed: {covariance} is singular to working precision on this grid; "
+            "a small nugget, such as 1e-8 times the variance, cures that"
+        )
+    white = solve_triangular(L, observed.T, lower=True, check_finite=False)
+    constant = observed.size * np.log(2 * np.pi) / 2 + len(observed) * np.log(L.diagonal()).sum()
+    return float(-constant - (white**2).sum() / 2)
