@@ -194,7 +194,7 @@ class _Run:
                 f"{self.values[*cell]} to {layouts[0][draw, *cell]}"
             )
         self.replicate_ndim = completed.ndim - 1
-        return completed
+        return np.asarray(completed, dtype=np.float64)
 
     def copies(self, nsims: int, replicate_ndim: int | None) -> Array:
         """The E-step for data without gaps."""
@@ -276,7 +276,7 @@ def _examine(path: Array, burnin: int, tolerance: float) -> _Verdict:
     estimate, drifting = averaged.mean(axis=0), drifts(window)
 
     # The Dickey–Fuller test that the rate is under 1. It is repeated every iteration, so early passes must be clearer.
-    reverting = 1 - rate > (2.6 + 45 / n) * rate_error
+    reverting = 1 - rate > (2.3 + 55 / n) * rate_error
     limit = fitted[:-1].mean(axis=0) + (fitted[-1] - fitted[0]) / n / np.maximum(1 - rate, 1e-12)
     limit_error = noise / np.sqrt(n) / np.maximum(1 - rate - 2 * rate_error, 1e-12)
     distance = np.abs(estimate - limit) + 2 * limit_error

@@ -74,9 +74,9 @@ def removedata(
     by_grid: dict[tuple[int, ...], list[tuple[NDArray[np.floating], int]]] = {}
     for z, copy in zip(data_sets, copies, strict=True):
         grid = _grid_axes(axes, copy.ndim, getattr(z, "dims", ()))
-        leading = [axis for axis in range(max(grid)) if axis not in grid]
-        view = copy.transpose(*leading, *grid, *range(max(grid) + 1, copy.ndim))
-        by_grid.setdefault(tuple(copy.shape[axis] for axis in grid), []).append((view, len(leading)))
+        outer = [axis for axis in range(max(grid)) if axis not in grid]
+        view = copy.transpose(*outer, *grid, *range(max(grid) + 1, copy.ndim))
+        by_grid.setdefault(tuple(copy.shape[axis] for axis in grid), []).append((view, len(outer)))
     for grid_shape, views in by_grid.items():
         counts = [math.prod(view.shape[:leading]) for view, leading in views]
         gaps = np.split(draw_gaps(sum(counts), grid_shape, proportion, pattern, rng), np.cumsum(counts)[:-1])

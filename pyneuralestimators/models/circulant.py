@@ -25,7 +25,7 @@ def embed(grid: Grid, covariance: Covariance, max_cells: int = MAX_TORUS_CELLS) 
     from scipy.fft import dctn
 
     for (M, N), reach in _candidates(grid):
-        if 4 * M * N > max_cells:
+        if max_cells < 4 * M * N:
             break
         # The function is even along both axes, so a quarter of the torus and a cosine transform are enough.
         quarter = Grid((M + 1, N + 1), grid.spacing)

@@ -90,7 +90,7 @@ def square_root(matrices: Array) -> Array:
     its eigenvalues, which is as exact and adds no jitter.
     """
     try:
-        return np.linalg.cholesky(matrices)
+        return np.asarray(np.linalg.cholesky(matrices), dtype=np.float64)
     except np.linalg.LinAlgError:
         if matrices.ndim > 2:
             return np.stack([square_root(matrix) for matrix in matrices])

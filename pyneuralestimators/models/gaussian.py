@@ -24,7 +24,8 @@ _DOMAINS = {
     "variance": (0.0, np.inf, "0 or more"),
 }
 _BATCH = 4096  # parameter vectors unpacked at a time
-_SMALL = 600  # up to this many cells, dense matrices are the faster way
+_TINY = 350  # up to this many cells, a factorisation is the faster way even to one draw
+_SMALL = 1024  # up to this many, it is when several draws share it
 _DENSE = 4096  # up to this many, they are affordable where the methods for large grids fail
 _LIKELIHOOD_CELLS = 10_000  # observed cells in a field; their covariance matrix takes 800 MB
 
@@ -145,10 +146,10 @@ class GaussianProcess(Model):
     def _draw(self, covariances: Sequence[Covariance], out: Sequence[Array], rng: np.random.Generator) -> None:
         """Fill each ``out[k]``, shaped ``(m, H, W)``, with mean-zero fields of covariance ``covariances[k]``."""
         grid = self._grid
-        if grid.cells <= _SMALL:
+        if grid.cells <= (_SMALL if len(out[0]) >= 10 else _TINY):
             symmetry.simulate(grid, covariances, out, rng)
             return
-        limit = 2**20 if grid.cells <= _DENSE else circulant.MAX_TORUS_CELLS
+        limit = grid.cells**2 // 16 if grid.cells <= _DENSE else circulant.MAX_TORUS_CELLS
         previous = eigenvalues = None
         for covariance, fields in zip(covariances, out, strict=True):
             if covariance != previous:
