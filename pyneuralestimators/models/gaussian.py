@@ -139,8 +139,9 @@ class GaussianProcess(Model):
         totals = np.zeros(len(means))
         for members, gaps in _by_gaps(fields):
             observed = fields[members][:, ~gaps]
-            for k, (mean, covariance) in enumerate(zip(means, covariances, strict=True)):
-                totals[k] += kriging.log_density(self._grid, covariance, gaps, observed - mean)
+            with kriging.blas_threads(observed.shape[1]):
+                for k, (mean, covariance) in enumerate(zip(means, covariances, strict=True)):
+                    totals[k] += kriging.log_density(self._grid, covariance, gaps, observed - mean)
         return float(totals[0]) if np.ndim(theta) < 2 and len(totals) == 1 else totals
 
     def _draw(self, covariances: Sequence[Covariance], out: Sequence[Array], rng: np.random.Generator) -> None:
@@ -201,10 +202,11 @@ class GaussianProcess(Model):
                     f"kriging did not converge: {covariance} is singular to working precision on a grid of "
                     f"{grid.shape}; a small nugget, such as 1e-6 times the variance, cures that"
                 )
-        means, factor = kriging.condition(grid, covariance, gaps, observed)
-        if rng is None:
-            return means[None]
-        return means + (rng.standard_normal((nsims * m, len(factor))) @ factor.T).reshape(nsims, m, -1)
+        with kriging.blas_threads(grid.cells):
+            means, factor = kriging.condition(grid, covariance, gaps, observed)
+            if rng is None:
+                return means[None]
+            return means + (rng.standard_normal((nsims * m, len(factor))) @ factor.T).reshape(nsims, m, -1)
 
     def _fields(self, Z: ArrayLike) -> Array:
         """One field or one data set as ``(m, H · W)``, with NaN in the gaps."""

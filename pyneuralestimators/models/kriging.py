@@ -5,10 +5,40 @@ Cells are numbered row by row. Subscript 1 stands for the observed cells and 2 f
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pyneuralestimators.models.covariance import Array, Covariance, Grid, square_root
+
+_THREADED = 1024  # the size of matrix above which more BLAS threads help
+_BLAS_LOCK = threading.RLock()  # the limit is process-wide, so two threads must not set and restore it in turn
+
+
+@contextmanager
+def blas_threads(size: int) -> Iterator[None]:
+    """Hold BLAS to one thread for small matrices. On busy cores its threads wait for each other, 30 times as long."""
+    if size > _THREADED or _blas() is None:
+        yield
+    else:
+        with _BLAS_LOCK, _blas().limit(limits=1):
+            yield
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (scipy brings a BLAS of its own, which must be loaded to be found)
+
+    try:
+        from threadpoolctl import ThreadpoolController
+    except ImportError:
+        return None
+    return ThreadpoolController().select(user_api="blas")
 
 
 def condition(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> tuple[Array, Array]:
