@@ -25,6 +25,14 @@ Rule = Literal["joint", "componentwise"]
 class CensoredLikelihood:
     """The log-likelihood of one data set as a function of one parameter vector."""
 
+    model: Copula
+    tau: float
+    n: int
+    exceedances: int
+    pair_counts: Array  # How often each distinct pair that contributes c occurs,
+    single_counts: Array  # and each distinct value that contributes ∂C/∂u₁.
+    locate: Callable[[Array], Array]
+
     def __init__(self, model: Copula, Z: ArrayLike, tau: float, rule: Rule) -> None:
         if rule not in ("joint", "componentwise"):
             raise ValueError(f"rule must be 'joint' or 'componentwise'; got {rule!r}")
