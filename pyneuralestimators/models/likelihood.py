@@ -58,11 +58,11 @@ class CensoredLikelihood:
         t, log_f = self.locate(p)
         total = 0.0
         if n:
-            total += self.pair_counts @ (model._log_joint(p, t[:n], t[n : 2 * n]) - log_f[:n] - log_f[n : 2 * n])
+            total += float(self.pair_counts @ (model._log_joint(p, t[:n], t[n : 2 * n]) - log_f[:n] - log_f[n : 2 * n]))
         if len(self.single_counts):
             single = t[2 * n : -1]
             below = model._conditional(p, single, np.full_like(single, t[-1]), log_f[2 * n : -1])
-            total += self.single_counts @ np.log(np.maximum(below, TINY))
+            total += float(self.single_counts @ np.log(np.maximum(below, TINY)))
         if self.exceedances < self.n:
             censored = 2 * self.tau - 1 + model._survivor(p, t[-1:], t[-1:])[0]
             total += (self.n - self.exceedances) * np.log(max(censored, TINY))
