@@ -1,0 +1,26 @@
+"""Plots. Each returns its matplotlib ``Figure``, and takes ``ax``: one Axes, or an array with one for each panel."""
+
+from .calibration import plotcoverage, plotranks
+from .chi import plotchi
+from .classifier import plotconfusion, plotreliability
+from .diagnostics import plotdiagnostics
+from .distributions import plotcorner, plotdistribution
+from .estimates import plotestimates
+from .fields import plotfields, plotmap
+from .progress import plotiterates, plotrisk
+
+__all__ = [
+    "plotchi",
+    "plotconfusion",
+    "plotcorner",
+    "plotcoverage",
+    "plotdiagnostics",
+    "plotdistribution",
+    "plotestimates",
+    "plotfields",
+    "plotiterates",
+    "plotmap",
+    "plotranks",
+    "plotreliability",
+    "plotrisk",
+]

@@ -1,0 +1,103 @@
+"""The course of a training run, or of EM."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator
+
+from ..em import EMResult
+from ..estimators import members_of
+from .canvas import REFERENCE, Canvas, colour, literal, parameter_titles, true_values
+
+
+def plotrisk(estimator: Any, *, ax: Any = None) -> Figure:
+    """The training and validation risks by epoch, with the lowest validation risk marked, for each member.
+
+    The scale is logarithmic if the risks are positive and span a factor of ten.
+    """
+    histories = [member.history for member in members_of(estimator, function="plotrisk")]
+    if any(history.empty for history in histories):
+        raise ValueError("the estimator has no history: its weights were loaded, not found by train")
+    canvas, alone = Canvas(ax, 1, size=(4.2, 2.7)), len(histories) == 1
+    (panel,), key = canvas.axes, []
+    dot: dict[str, Any] = {"marker": "o", "linestyle": "none", "markeredgecolor": "black", "zorder": 3}
+    for i, history in enumerate(histories):
+        validation = history["validation_risk"]
+        panel.plot(
+            history["training_risk"], color=colour(1 if alone else i), linestyle="--", linewidth=1, gid="training"
+        )
+        (line,) = panel.plot(validation, color=colour(i), gid="validation")
+        panel.plot(validation.idxmin(), validation.min(), color=colour(i), gid="lowest", **dot)
+        key += [] if alone else [(line, f"Member {i + 1}")]
+    training, validating = (colour(1), colour(0)) if alone else ("0.3", "0.3")
+    risks = np.concatenate([history[["training_risk", "validation_risk"]] for history in histories])
+    if 0 < 10 * np.nanmin(risks) < np.nanmax(risks):
+        panel.set_yscale("log")
+        panel.yaxis.set_major_formatter("{x:g}")
+        if np.nanmax(risks) < 100 * np.nanmin(risks):
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.yaxis.set_minor_formatter("")
+    panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    canvas.label("Epoch", "Risk")
+    canvas.legend(
+        [
+            (Line2D([], [], color=training, linestyle="--", linewidth=1), "Training"),
+            (Line2D([], [], color=validating), "Validation"),
+            (Line2D([], [], color=validating, **dot), "Lowest"),
+            *key,
+        ]
+    )
+    return canvas.figure
+
+
+def plotiterates(
+    results: EMResult | Mapping[Any, EMResult],
+    truth: Any = None,
+    parameter_names: Sequence[str] | None = None,
+    *,
+    ax: Any = None,
+) -> Figure:
+    """The iterates of ``EM`` and its estimate, with a row for each parameter.
+
+    A dict from labels to results gives a column to each, on shared y axes. A result for several data sets has a
+    path for each, and ``truth`` is one vector for all of them.
+    """
+    columns = dict(results) if isinstance(results, Mapping) else {"": results}
+    if not columns or not all(isinstance(result, EMResult) for result in columns.values()):
+        raise TypeError(f"plotiterates takes a result of EM, or a dict from labels to them; got {results!r:.80}")
+    counts = {result.estimate.shape[-1] for result in columns.values()}
+    if len(counts) > 1:
+        raise ValueError(f"the results must have the same parameters; they have {sorted(counts)} of them")
+    (d,), first = counts, next(iter(columns.values()))
+    titles = parameter_titles(first.parameter_names if parameter_names is None else parameter_names, d)
+    truth = None if truth is None else true_values(truth, d)
+    canvas = Canvas(ax, d * len(columns), len(columns), (3.1 if len(columns) > 1 else 4.2, 2.6 if d < 3 else 1.7))
+    grid = np.reshape(np.array(canvas.axes, dtype=object), (d, -1))
+    path_style: dict[str, Any] = {"color": colour(0), "linewidth": 1, "marker": ".", "markersize": 4}
+    for column, (label, result) in enumerate(columns.items()):
+        paths = result.iterates if isinstance(result.iterates, list) else [result.iterates]
+        for row, panel in enumerate(grid[:, column]):
+            if column and canvas.own:
+                panel.sharey(grid[row, 0])
+                panel.tick_params(labelleft=False)
+            alpha = max(len(paths) ** -0.5, 0.15)
+            for path, estimate in zip(paths, np.atleast_2d(result.estimate), strict=True):
+                panel.plot(path[:, row], **path_style, alpha=alpha, gid="iterates")
+                panel.axhline(estimate[row], color=colour(1), linewidth=1.2, alpha=alpha, gid="estimate")
+            if truth is not None:
+                panel.axhline(truth[row], **REFERENCE, gid="truth")
+            panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+            panel.set(xlabel="Iteration" if row == d - 1 else "", ylabel="" if column else titles[row])
+        grid[0, column].set_title(literal(label))
+    for row in grid:  # The user's own Axes may be shared already, so they get equal limits instead.
+        limits = [panel.get_ylim() for panel in row]
+        for panel in row:
+            panel.set_ylim(np.min(limits), np.max(limits))
+    key = [(Line2D([], [], **path_style), "Iterates"), (Line2D([], [], color=colour(1)), "Estimate")]
+    canvas.legend(key if truth is None else [*key, (Line2D([], [], **REFERENCE), "Truth")])
+    return canvas.figure
