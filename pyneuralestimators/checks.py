@@ -1,0 +1,50 @@
+"""Checks of scalar arguments, each with an error that names the argument, what it allows and the value received."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def integer(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}")
+    return int(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be a positive number; got {value!r}")
+    return float(value)
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}; got {value!r}")
+    return value
+
+
+def names(name: str, values: Any) -> tuple[str, ...]:
+    values = (values,) if isinstance(values, str) else tuple(values)
+    if not values or not all(isinstance(v, str) for v in values) or len(set(values)) < len(values):
+        raise ValueError(f"{name} must be distinct strings; got {values!r}")
+    return tuple(map(str, values))
+
+
+def levels(probs: Any, count: int | None = None) -> tuple[float, ...]:
+    """Probabilities that increase strictly between 0 and 1."""
+    values = np.atleast_1d(np.asarray(probs, dtype=float))
+    if values.ndim != 1 or not len(values) or len(values) != (count or len(values)):
+        raise ValueError(f"probs must hold {count or 'one or more'} probabilities; got {probs!r}")
+    if not (np.diff(values, prepend=0, append=1) > 0).all():
+        raise ValueError(f"probs must be in increasing order, strictly between 0 and 1; got {probs!r}")
+    return tuple(values.tolist())
+
+
+def settle(instance: object, **fields: Any) -> None:
+    """Store checked fields on a frozen dataclass."""
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)

@@ -1,0 +1,354 @@
+"""Layers: descriptions that hold no weights and infer their input sizes. Names and conventions are Flux's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import checks
+
+Shape = tuple[int, ...]
+"""One replicate as Flux sees it: ``(features,)``, or ``(*grid, channels)``."""
+
+Node = dict[str, Any]
+"""A layer with its sizes filled in, which is what an engine builds from."""
+
+ACTIVATIONS = ("identity", "relu", "leakyrelu", "elu", "gelu", "swish", "softplus", "sigmoid", "tanh", "abs2")
+STATISTICS = ("samplesize", "logsamplesize", "invsqrtsamplesize", "samplecovariance", "samplecorrelation")
+
+
+@dataclass
+class Slots:
+    """The arrays of a network, in the order of Flux's fields: a shape and a rule for the initial values each."""
+
+    arrays: list[tuple[Shape, str]] = field(default_factory=list)
+
+    def add(self, shape: Shape, rule: str) -> int:
+        self.arrays.append((shape, rule))
+        return len(self.arrays) - 1
+
+
+class Layer:
+    """A part of a network."""
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        """The layer for inputs of ``shape``, and the shape of its output. Its arrays are added to ``slots``."""
+        raise NotImplementedError
+
+    def parts(self) -> Iterator[Layer]:
+        """The layer and all those inside it, in order."""
+        yield self
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes that the convolutions run over."""
+        windowed = (Conv, NormalisedConv, ResidualBlock, _Pool)
+        return next((len(part.kernel) for part in self.parts() if isinstance(part, windowed)), 0)
+
+    def _grid(self, shape: Shape, kernel: Shape | None = None) -> Shape:
+        if len(shape) == 1 or len(shape) != len(kernel or shape[1:]) + 1:
+            raise ValueError(f"{self} cannot follow a layer whose output has the shape {shape} (grid, then channels)")
+        return shape[:-1]
+
+    def _slide(self, shape: Shape, kernel: Shape, stride: Shape, pad: Sequence[int] = (0, 0, 0)) -> Shape:
+        grid = self._grid(shape, kernel)
+        result = tuple((n + p - k) // s + 1 for n, k, s, p in zip(grid, kernel, stride, pad, strict=False))
+        if min(result) < 1:
+            raise ValueError(f"{self} does not fit the grid of {grid} that reaches it; use larger data or fewer layers")
+        return result
+
+
+def _sizes(name: str, value: Any, ndim: int | None = None) -> Shape:
+    sizes = tuple(value) if isinstance(value, Sequence) else (value,) * (ndim or 1)
+    if not 1 <= len(sizes) <= 3 or len(sizes) != (ndim or len(sizes)):
+        raise ValueError(f"{name} must give a size for each of {ndim or 'one to three'} axes; got {value!r}")
+    return tuple(checks.integer(name, size) for size in sizes)
+
+
+def _activation(name: str | None) -> str:
+    return checks.choice("activation", "identity" if name is None else name, ACTIVATIONS)
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    """``activation(W x + b)`` with ``width`` outputs."""
+
+    width: int
+    activation: str = "identity"
+
+    def __post_init__(self) -> None:
+        checks.settle(self, width=checks.integer("width", self.width), activation=_activation(self.activation))
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        if len(shape) > 1:
+            raise ValueError(f"{self} receives a grid of shape {shape}; put Flatten() before it")
+        node = {"type": "Dense", "inputs": shape[0], "outputs": self.width, "activation": self.activation}
+        node |= {"weight": slots.add((self.width, shape[0]), "glorot"), "bias": slots.add((self.width,), "zeros")}
+        return node, (self.width,)
+
+
+@dataclass(frozen=True)
+class Conv(Layer):
+    """A convolution over as many axes as ``kernel`` has sizes (one to three), with ``channels`` filters.
+
+    ``pad`` is the number of zeros at each end of each axis, or ``"same"`` to keep the size of the grid.
+    """
+
+    kernel: Shape
+    channels: int
+    activation: str = "identity"
+    stride: int | Shape = 1
+    pad: int | str = 0
+    bias: bool = True
+
+    def __post_init__(self) -> None:
+        kernel = _sizes("kernel", self.kernel)
+        checks.settle(
+            self,
+            kernel=kernel,
+            channels=checks.integer("channels", self.channels),
+            activation=_activation(self.activation),
+            stride=_sizes("stride", self.stride, len(kernel)),
+            pad="same" if self.pad == "same" else checks.integer("pad, unless it is 'same',", self.pad, 0),
+        )
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        stride = _sizes("stride", self.stride)
+        # As in Flux's SamePad, an odd extra cell goes at the start.
+        pad = [(k // 2, (k - 1) // 2) if isinstance(self.pad, str) else (self.pad, self.pad) for k in self.kernel]
+        grid = self._slide(shape, self.kernel, stride, [sum(ends) for ends in pad])
+        node = {"type": "Conv", "inputs": shape[-1], "outputs": self.channels, "activation": self.activation}
+        node |= {"kernel": self.kernel, "stride": stride, "pad": pad}
+        rule = "contrast" if self.activation == "abs2" else "glorot"
+        node["weight"] = slots.add((*self.kernel, shape[-1], self.channels), rule)
+        node["bias"] = slots.add((self.channels,), "zeros") if self.bias else None
+        return node, (*grid, self.channels)
+
+
+@dataclass(frozen=True)
+class NormalisedConv(Layer):
+    """The squared difference between each observed cell and a learned weighted mean of its observed neighbours.
+
+    It takes masked data (the channels ``z``, zero in the gaps, then their masks ``w``) and gives, for each channel of
+    ``z`` and each of ``channels`` kernels ``k = exp(weight)`` with an empty centre and constants ``c = exp(bias)``::
+
+        w · (z − (k ∗ z) / (k ∗ w + c))² · (k ∗ w) / (k ∗ w + 1)
+
+    The last factor discounts cells with few observed neighbours.
+    """
+
+    kernel: Shape
+    channels: int
+
+    def __post_init__(self) -> None:
+        checks.settle(self, kernel=_sizes("kernel", self.kernel), channels=checks.integer("channels", self.channels))
+        if not all(k % 2 for k in self.kernel):
+            raise ValueError(f"the kernel of NormalisedConv must have odd sizes; got {self.kernel}")
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        grid = self._grid(shape, self.kernel)
+        if shape[-1] % 2:
+            raise ValueError(f"{self} needs data and their masks, as from Masking(); got {shape[-1]} channels")
+        node = {"type": "NormalisedConv", "kernel": self.kernel, "outputs": self.channels}
+        node["weight"] = slots.add((*self.kernel, 1, self.channels), "decay")
+        node["bias"] = slots.add((self.channels,), "shrinkage")
+        return node, (*grid, self.channels * shape[-1] // 2)
+
+
+@dataclass(frozen=True)
+class _Pool(Layer):
+    kernel: Shape
+    stride: int | Shape | None = None
+
+    def __post_init__(self) -> None:
+        kernel = _sizes("kernel", self.kernel)
+        stride = kernel if self.stride is None else _sizes("stride", self.stride, len(kernel))
+        checks.settle(self, kernel=kernel, stride=stride)
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        grid = self._slide(shape, self.kernel, _sizes("stride", self.stride))
+        return {"type": type(self).__name__, "kernel": self.kernel, "stride": self.stride}, (*grid, shape[-1])
+
+
+class MaxPool(_Pool):
+    """The maximum over windows of the size ``kernel``, which do not overlap unless ``stride`` says so."""
+
+
+class MeanPool(_Pool):
+    """The mean over windows of the size ``kernel``, which do not overlap unless ``stride`` says so."""
+
+
+@dataclass(frozen=True)
+class _GlobalPool(Layer):
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        return {"type": type(self).__name__}, (*(1 for _ in self._grid(shape)), shape[-1])
+
+
+class GlobalMeanPool(_GlobalPool):
+    """The mean of each channel over the grid. ``Flatten`` follows it."""
+
+
+class GlobalMaxPool(_GlobalPool):
+    """The maximum of each channel over the grid. ``Flatten`` follows it."""
+
+
+@dataclass(frozen=True)
+class Flatten(Layer):
+    """A grid with channels as one vector, in column-major order."""
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        return {"type": "Flatten"}, (math.prod(shape),)
+
+
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    """Standardises each channel over the batch while training, and by running statistics afterwards."""
+
+    activation: str = "identity"
+
+    def __post_init__(self) -> None:
+        checks.settle(self, activation=_activation(self.activation))
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        rules = {"bias": "zeros", "scale": "ones", "mean": "zeros", "variance": "ones"}
+        node = {"type": "BatchNorm", "inputs": shape[-1], "activation": self.activation}
+        return node | {name: slots.add(shape[-1:], rule) for name, rule in rules.items()}, shape
+
+
+@dataclass(frozen=True)
+class LayerNorm(Layer):
+    """Standardises each replicate over all its features."""
+
+    activation: str = "identity"
+
+    def __post_init__(self) -> None:
+        checks.settle(self, activation=_activation(self.activation))
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        node = {"type": "LayerNorm", "shape": shape, "activation": self.activation}
+        return node | {"scale": slots.add(shape, "ones"), "bias": slots.add(shape, "zeros")}, shape
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    """Sets each value to zero with probability ``p``, while training only."""
+
+    p: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p < 1:
+            raise ValueError(f"p must lie in [0, 1); got {self.p!r}")
+        checks.settle(self, p=float(self.p))
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        return {"type": "Dropout", "p": self.p}, shape
+
+
+@dataclass(frozen=True)
+class ResidualBlock(Layer):
+    """``relu(x + f(x))``, where ``f`` is two convolutions with batch normalisation, as in NeuralEstimators.jl.
+
+    ``x`` goes through a 1 × 1 convolution where the stride or the number of channels changes its shape.
+    """
+
+    kernel: Shape
+    channels: int
+    stride: int = 1
+
+    def __post_init__(self) -> None:
+        checks.settle(
+            self,
+            kernel=_sizes("kernel", self.kernel),
+            channels=checks.integer("channels", self.channels),
+            stride=checks.integer("stride", self.stride),
+        )
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        def conv(kernel: Shape, stride: int) -> Conv:
+            return Conv(kernel, self.channels, stride=stride, pad="same", bias=False)
+
+        layers = Chain(conv(self.kernel, self.stride), BatchNorm("relu"), conv(self.kernel, 1), BatchNorm())
+        body, result = layers.resolve(shape, slots)
+        shortcut = None
+        if self.stride > 1 or shape[-1] != self.channels:
+            shortcut, _ = Chain(conv((1,) * len(self.kernel), self.stride), BatchNorm()).resolve(shape, slots)
+        return {"type": "ResidualBlock", "body": body, "shortcut": shortcut}, result
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class _Container(Layer):
+    layers: tuple[Layer, ...]
+
+    def __init__(self, *layers: Layer) -> None:
+        if not layers or not all(isinstance(layer, Layer) and not isinstance(layer, DeepSet) for layer in layers):
+            raise TypeError(f"{type(self).__name__} takes one or more layers other than DeepSet; got {layers!r}")
+        checks.settle(self, layers=layers)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.layers))})"
+
+    def parts(self) -> Iterator[Layer]:
+        yield self
+        for layer in self.layers:
+            yield from layer.parts()
+
+
+class Chain(_Container):
+    """Layers applied one after another."""
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        nodes = []
+        for layer in self.layers:
+            node, shape = layer.resolve(shape, slots)
+            nodes.append(node)
+        return {"type": "Chain", "layers": nodes}, shape
+
+
+class Parallel(_Container):
+    """Layers applied side by side to one input. Each gives a vector, and the vectors are joined."""
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        nodes, shapes = zip(*(layer.resolve(shape, slots) for layer in self.layers), strict=True)
+        if any(len(result) > 1 for result in shapes):
+            raise ValueError(f"each branch of Parallel must end in a vector, as after Flatten(); got {shapes}")
+        return {"type": "Parallel", "layers": list(nodes)}, (sum(result[0] for result in shapes),)
+
+
+@dataclass(frozen=True)
+class DeepSet(Layer):
+    """``phi([aggregate_i psi(Z_i), S(Z), X])``: a network for any number of exchangeable replicates.
+
+    ``aggregate`` is ``"mean"``, ``"sum"``, ``"maximum"`` or ``"logmean"``, which is ``log(mean + 1e-4)`` and is for
+    features that cannot be negative. ``S`` names fixed statistics of a data set: ``"samplesize"``,
+    ``"logsamplesize"``, ``"invsqrtsamplesize"``, ``"samplecovariance"``, ``"samplecorrelation"``. Statistics of your
+    own go in as ``X``.
+
+    >>> DeepSet(Dense(32, "relu"), Dense(1), S="logsamplesize").S
+    ('logsamplesize',)
+    """
+
+    psi: Layer
+    phi: Layer
+    aggregate: str = "mean"
+    S: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        Chain(self.psi, self.phi)
+        checks.choice("aggregate", self.aggregate, ("mean", "sum", "maximum", "logmean"))
+        names = (self.S,) if isinstance(self.S, str) else self.S
+        checks.settle(self, S=tuple(checks.choice("S", name, STATISTICS) for name in names))
+
+    def parts(self) -> Iterator[Layer]:
+        yield self
+        yield from self.psi.parts()
+        yield from self.phi.parts()
+
+    def resolve(self, shape: Shape, slots: Slots, extra: int = 0) -> tuple[Node, Shape]:
+        """``extra`` is the number of set-level inputs."""
+        psi, pooled = self.psi.resolve(shape, slots)
+        if len(pooled) > 1:
+            raise ValueError(f"psi ends in a grid of shape {pooled}; end it with Flatten()")
+        phi, result = self.phi.resolve((pooled[0] + extra,), slots)
+        return {"type": "DeepSet", "psi": psi, "phi": phi, "aggregate": self.aggregate, "S": self.S}, result

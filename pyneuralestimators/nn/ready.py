@@ -1,0 +1,72 @@
+"""Ready-made networks. Each becomes a ``DeepSet`` once the data and the size of the output are known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .. import checks
+from .layers import Chain, Conv, DeepSet, Dense, Flatten, GlobalMeanPool, Layer, NormalisedConv, Parallel, Shape
+
+
+def perceptron(outputs: int, width: int, depth: int, activation: str = "relu") -> Chain:
+    return Chain(*[Dense(width, activation)] * depth, Dense(outputs))
+
+
+@dataclass(frozen=True)
+class cnn:
+    """A network for fields on a grid, built on averages of local features over the grid and the replicates.
+
+    One path squares the output of linear filters, which gives the second moments that determine a Gaussian field.
+    An ordinary nonlinear path beside it sees everything else. With ``Masking()``, the first path compares each cell
+    with its observed neighbours (``NormalisedConv``). The logarithms of the averages go through two dense layers,
+    with log m where m varies in training.
+
+    ``ndim`` is the number of axes of the grid: by default two, or one for data sets that are a single series.
+    ``channels`` is the number of filters in each path and ``width`` that of the dense layers.
+    """
+
+    ndim: int | None = None
+    channels: int = 16
+    width: int = 64
+
+    def __post_init__(self) -> None:
+        checks.settle(self, channels=checks.integer("channels", self.channels, 2))
+        checks.settle(self, width=checks.integer("width", self.width))
+        if self.ndim not in (None, 1, 2, 3):
+            raise ValueError(f"ndim must be 1, 2 or 3; got {self.ndim!r}")
+
+    def expand(self, shape: Shape, outputs: int, masked: bool) -> DeepSet:
+        def kernel(size: int, grid: Shape = shape[:-1]) -> Shape:
+            return tuple(min(size, n) for n in grid)
+
+        def averaged(*layers: Layer) -> Chain:
+            return Chain(*layers, GlobalMeanPool(), Flatten())
+
+        half = self.channels // 2
+        if masked:
+            moments = [averaged(NormalisedConv((5,) * len(shape[:-1]), half))]
+        else:
+            moments = [averaged(Conv(kernel(size), half, "abs2")) for size in (2, 3)]
+        first = Conv(kernel(3), half, "relu")
+        second = Conv(kernel(3, tuple(max(n - 2, 1) for n in shape[:-1])), self.channels, "relu", stride=2)
+        psi = Parallel(*moments, averaged(first, second))
+        return DeepSet(psi, perceptron(outputs, self.width, 2, "swish"), "logmean", "logsamplesize")
+
+
+@dataclass(frozen=True)
+class mlp:
+    """A network for replicates that are numbers or vectors.
+
+    ``depth`` dense layers of ``width`` units act on each replicate. Their average goes through two dense layers of
+    twice that width, with log m where m varies in training.
+    """
+
+    width: int = 64
+    depth: int = 3
+
+    def __post_init__(self) -> None:
+        checks.settle(self, width=checks.integer("width", self.width), depth=checks.integer("depth", self.depth))
+
+    def expand(self, shape: Shape, outputs: int, masked: bool) -> DeepSet:
+        psi = Chain(*[Dense(self.width, "relu")] * self.depth)
+        return DeepSet(psi, perceptron(outputs, 2 * self.width, 2, "swish"), S="logsamplesize")
