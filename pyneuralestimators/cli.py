@@ -1,0 +1,80 @@
+"""The commands ``pyneuralestimators setup`` and ``pyneuralestimators doctor``."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import platform
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from . import __version__, engines
+from .engines import julia_environment
+
+PROBES = {
+    "julia": "from pyneuralestimators.engines.julia_engine import has_cuda; print('cpu' + ', cuda' * has_cuda())",
+    "torch": "import torch; print('cpu' + ', cuda' * torch.cuda.is_available())",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("pyneuralestimators", description="Set up and check the engines.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    setup = commands.add_parser("setup", help="install and precompile Julia, NeuralEstimators.jl and Flux")
+    setup.add_argument("--cuda", action="store_true", help="add CUDA.jl and cuDNN.jl")
+    commands.add_parser("doctor", help="report versions, engines and devices")
+    options = parser.parse_args(arguments)
+    if options.command == "doctor":
+        return doctor()
+    try:
+        julia_environment.install(options.cuda)
+    except RuntimeError as error:
+        print(error, file=sys.stderr)
+        return 1
+    print("Starting Julia, which compiles the first time ...", flush=True)
+    works, state = _try("julia")
+    print(f"The Julia engine {state}")
+    return int(not works)
+
+
+def _try(engine: str) -> tuple[bool, str]:
+    """Start an engine in a child process, which may crash without harm."""
+    child = subprocess.run([sys.executable, "-c", PROBES[engine]], capture_output=True, text=True, errors="replace")
+    if child.returncode:
+        return (
+            False,
+            f"fails to start: {(child.stderr.strip().splitlines() or [f'exit status {child.returncode}'])[-1]}",
+        )
+    return True, f"works, on: {child.stdout.splitlines()[-1]}"
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def doctor() -> int:
+    """Succeeds if the engine that would be chosen works."""
+    print(f"pyneuralestimators {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    print(", ".join(f"{name} {_version(name)}" for name in ("numpy", "xarray", "pandas", "juliacall", "juliapkg")))
+    found, states = julia_environment.find(), {}
+    if isinstance(found, str):
+        states["julia"] = False, f"is not set up ({found}); run `pyneuralestimators setup`"
+    else:
+        packages = ("NeuralEstimators", "Flux", "PythonCall", "CUDA")
+        versions = ", ".join(f"{name} {found.packages.get(name, 'absent')}" for name in packages)
+        print(f"Julia {found.julia} at {found.executable}, project {found.project}\n{versions}", flush=True)
+        states["julia"] = _try("julia")
+    if _version("torch"):
+        print(f"torch {_version('torch')}", flush=True)
+        states["torch"] = _try("torch")
+    else:
+        states["torch"] = False, "is not installed; install the extra [torch]"
+    for engine, (_, state) in states.items():
+        print(f"The {engine} engine {state}")
+    chosen = engines.choose(verbose=False)
+    print(f"The default engine is {chosen}.")
+    return int(not states[chosen][0])

@@ -1,0 +1,64 @@
+"""The choice of an engine. No other part of the package asks which one it has."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import checks
+from .base import Network, Plan
+
+ENGINES = ("julia", "torch")
+VARIABLE = "PYNEURALESTIMATORS_ENGINE"
+
+_set: str | None = None
+_automatic: str | None = None
+_reported = False
+
+
+def set_engine(engine: str | None) -> None:
+    """Use ``"julia"`` or ``"torch"`` from now on, wherever a call names no engine. ``None`` undoes it."""
+    global _set
+    _set = engine if engine is None else checks.choice("engine", engine, ENGINES)
+
+
+def choose(engine: str | None = None, julia_source: bool = False, verbose: bool = True) -> str:
+    """The argument; ``set_engine``; the environment variable; Julia if installed; torch if installed; else Julia."""
+    global _automatic, _reported
+    if engine is not None:
+        checks.choice("engine", engine, ENGINES)
+    if julia_source:
+        if engine == "torch":
+            raise ValueError("a network from juliaeval runs only on Julia; got engine='torch'")
+        return "julia"
+    if engine or _set:
+        return str(engine or _set)
+    if os.environ.get(VARIABLE):
+        return checks.choice(VARIABLE, os.environ[VARIABLE], ENGINES)
+    if _automatic is None:
+        from . import julia_environment
+
+        _automatic = "julia" if julia_environment.installed() or not importlib.util.find_spec("torch") else "torch"
+    if verbose and not _reported:
+        _reported = True
+        other = "torch, install the torch extra" if _automatic == "julia" else "Julia, run `pyneuralestimators setup`"
+        name = ENGINES[_automatic == "julia"]
+        print(f"Using the {_automatic} engine. For {other} and call set_engine({name!r}).", file=sys.stderr)
+    return _automatic
+
+
+def build(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> Network:
+    """``use_gpu=None`` takes a CUDA device if there is one."""
+    if engine == "julia":
+        from .julia_engine import FluxNetwork
+
+        return FluxNetwork(plan, weights, use_gpu)
+    if not importlib.util.find_spec("torch"):
+        raise ImportError("the torch engine needs torch: install pyneuralestimators with the extra [torch]")
+    from .torch_engine import TorchNetwork
+
+    return TorchNetwork(plan, weights, use_gpu)

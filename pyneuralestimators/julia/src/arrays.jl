@@ -1,0 +1,52 @@
+# A network's arrays, found by reflection. Functors.jl would compile anew for each type of network.
+
+const Weights = DenseArray{<:Real}
+
+function children(@nospecialize(x))
+    x isa Union{Number, AbstractArray{<:Number}, AbstractString, Symbol, Module, Type, Random.AbstractRNG} && return Any[]
+    x isa Union{Tuple, AbstractArray} && return collect(Any, x)
+    return Any[getfield(x, name) for name in fieldnames(typeof(x)) if name !== :probs && isdefined(x, name)]
+end
+
+function trainable_children(@nospecialize(x))
+    plain = x isa Union{Tuple, AbstractArray, Chain, Parallel, DeepSet, PointEstimator} || isempty(children(x))
+    return plain ? children(x) : collect(Any, Optimisers.trainable(x))
+end
+
+"`x` and all that it holds, depth first, in the order of `Flux.state`. A shared part appears once."
+function parts(@nospecialize(x), below = children)
+    found, seen, stack = Any[], Base.IdSet{Any}(), Any[x]
+    while !isempty(stack)
+        part = pop!(stack)
+        ismutable(part) && (part in seen ? continue : push!(seen, part))
+        push!(found, part)
+        append!(stack, reverse!(below(part)))
+    end
+    return found
+end
+
+arrays(@nospecialize(x), below = children) = Any[part for part in parts(x, below) if part isa Weights]
+
+function flattened(list::Vector{Any})
+    result = Float32[]
+    for array in list
+        append!(result, vec(Array(array)))
+    end
+    return result
+end
+
+function fill_from!(list::Vector{Any}, values::Vector{Float32})
+    needed, start = sum(length, list; init = 0), 0
+    needed == length(values) || error("the network has $needed weights, but the estimator holds $(length(values))")
+    for array in list
+        copyto!(array, convert(Vector{eltype(array)}, values[start .+ (1:length(array))]))
+        start += length(array)
+    end
+end
+
+"Copy a numpy array, with its axes reversed. `address` points to its data's address, its rank, and its shape."
+function fetch_array(::Type{T}, address::Int) where {T}
+    header = Ptr{Int}(address)
+    shape = Int[unsafe_load(header, 2 + axis) for axis in unsafe_load(header, 2):-1:1]
+    return reshape(copy(unsafe_wrap(Vector{T}, Ptr{T}(unsafe_load(header, 1)), prod(shape))), shape...)
+end

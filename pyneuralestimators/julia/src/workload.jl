@@ -1,0 +1,42 @@
+# One step and one evaluation for each common layer and loss, so that they compile at installation.
+
+function exercise(estimator, shape::Tuple, kinds::Vector{String}, outputs::Int, targets::Int = outputs)
+    kept = Any[]
+    function address(array)
+        header = Int[Int(pointer(array)), ndims(array), reverse(size(array))...]
+        push!(kept, array, header)
+        return Int(pointer(header))
+    end
+    GC.@preserve kept begin
+        net = Network(estimator, false)
+        data = address(rand(Float32, shape..., 3)), address([1, 2]), address(rand(Float32, 1, 2))
+        set_weights!(net, address(weights(net)))
+        set_optimiser!(net, address(optimiser(net)))
+        for kind in kinds
+            b = block(net, data..., address(rand(Float32, targets, 2)), kind, address(ones(Float32, outputs, 9)), "", 1)
+            risk!(net, b, 0, 2, 0, 3)
+            step!(net, b, 0, 2, 0, 3, 1.0e-3, 1.0, 2.0)
+            step!(net, b, 0, 2, 0, 3, 1.0e-3, 1.0, 2.0)
+            total(b)
+        end
+        t = evaluate(net, data..., false)
+        evaluate(net, data..., true)
+        estimator isa Union{PosteriorEstimator, RatioEstimator} && conditional(net, address(t), address(rand(Float32, 1, 2)))
+    end
+end
+
+PrecompileTools.@compile_workload quietly() do
+    ϕ(n) = Chain(Dense(n + 1 => 2, swish), Dense(2 => 2, relu), Dense(2 => 2, softplus), Dense(2 => 2))
+    averaged(layers...) = Chain(layers..., GlobalMeanPool(), Flux.flatten)
+    vectors = DeepSet(Chain(Dense(1 => 2, relu), Dense(2 => 2, tanh)), ϕ(2))
+    exercise(PointEstimator(vectors, identity), (1,), ["absolute", "squared", "tanh", "crossentropy"], 2)
+
+    paths = averaged(Conv((2, 2), 2 => 1, abs2)), averaged(NormalisedConv((3, 3), 1)),
+    averaged(Conv((3, 3), 2 => 1, relu; stride = (1, 1), pad = (0, 0, 0, 0)), MaxPool((2, 2); stride = (2, 2)), Conv((1, 1), 1 => 1), Conv((1, 1), 1 => 1, abs2))
+    exercise(PointEstimator(DeepSet(Parallel(vcat, paths...), ϕ(3), logmean), identity), (6, 6, 2), ["absolute"], 2)
+
+    exercise(IntervalEstimator(vectors, 1, 2), (1,), ["quantile"], 2)
+    exercise(QuantileEstimator(vectors, 1, 2), (1,), ["quantile"], 3)
+    exercise(PosteriorEstimator(vectors, GaussianMixture(1, 2)), (1,), ["density"], 1)
+    exercise(RatioEstimator(vectors, 1, 2), (1,), ["contrast"], 1, 2)
+end
