@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pyneuralestimators.missing import gaps_as_nan, is_list_of_data_sets
+from .estimators import Ensemble, Estimator, PointEstimator, members_of
+from .evaluation import Options
+from .inference import estimate_completions
+from .missing import gaps_as_nan, is_list_of_data_sets
 
 Array = NDArray[np.float64]
 ConditionalSimulator = Callable[[Any, Array, np.random.Generator, int], ArrayLike]
@@ -48,6 +52,7 @@ def EM(
     replicate_ndim: int | None = None,
     verbose: bool = True,
     seed: int | np.random.Generator | None = None,
+    **options: Unpack[Options],
 ) -> EMResult:
     """The MAP estimate from incomplete data, by iterating θ ← MAP(``nsims`` completions of Z drawn given θ).
 
@@ -76,6 +81,8 @@ def EM(
         neural estimator; failing those, an array of up to two axes is one replicate and any other is a data set.
     seed
         With one seed, a data set has the same result alone as anywhere in a list.
+    options
+        Those of ``estimate``, for a neural estimator. ``nsims`` may exceed the m that it was trained on.
 
     >>> def complete(Z, theta, rng, nsims):
     ...     return np.where(np.isnan(Z), rng.normal(theta, 1, (nsims, len(Z))), Z)
@@ -84,14 +91,16 @@ def EM(
     >>> result.estimate.round(1), result.converged
     (array([5.]), True)
     """
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
+    if options and callable(estimator):
+        raise TypeError(f"unexpected keyword {next(iter(options))!r} for EM with an analytic estimator")
     _check_settings(tolerance, burnin, nsims=nsims, niterations=niterations, nconsecutive=nconsecutive)
     if not callable(simulateconditional):
         raise TypeError(f"simulateconditional must be a function (Z, theta, rng, nsims); got {simulateconditional!r}")
-    if not callable(estimator) and not hasattr(estimator, "parameter_names"):
+    if not callable(estimator) and not isinstance(estimator, Estimator | Ensemble):
         raise TypeError(f"estimator must be a neural estimator or a function (Z_completed, theta); got {estimator!r}")
-    names = getattr(estimator, "parameter_names", None)
+    names = None if callable(estimator) else members_of(estimator, PointEstimator, function="EM")[0].names
     several = is_list_of_data_sets(Z)
     data_sets = list(Z) if several else [Z]
     if not data_sets:
@@ -103,11 +112,11 @@ def EM(
     ]
 
     active = [run for run in runs if not run.observed.all()]
-    with tqdm(total=niterations, desc="EM", disable=not (verbose and active)) as progress:
+    with tqdm(total=niterations, desc="EM", file=sys.stdout, disable=not (verbose and active)) as progress:
         for iteration in range(1, niterations + 1):
             if not active:
                 break
-            _maximise(estimator, active, lambda run: run.complete(simulateconditional, nsims))
+            _maximise(estimator, active, lambda run: run.complete(simulateconditional, nsims), options)
             if tolerance > 0 or iteration > niterations - nconsecutive:
                 for run in active:
                     run.judge(burnin, tolerance, nconsecutive)
@@ -120,7 +129,7 @@ def EM(
     if whole := [run for run in runs if run.observed.all()]:
         if replicate_ndim is None:
             replicate_ndim = _replicate_ndim(estimator, runs)
-        _maximise(estimator, whole, lambda run: run.copies(nsims, replicate_ndim))
+        _maximise(estimator, whole, lambda run: run.copies(nsims, replicate_ndim), options)
         for run in whole:
             run.converged, run.estimate, run.standard_error = True, run.path[-1], np.zeros_like(run.path[-1])
 
@@ -212,14 +221,12 @@ class _Run:
         self.converged = self.streak >= nconsecutive
 
 
-def _maximise(estimator: Any, runs: list[_Run], complete: Callable[[_Run], Array]) -> None:
+def _maximise(estimator: Any, runs: list[_Run], complete: Callable[[_Run], Array], options: Options) -> None:
     """The M-step: add an iterate to each run. A network takes all the data sets at once."""
     if callable(estimator):
         estimates: Any = (estimator(complete(run), run.path[-1].copy()) for run in runs)
     else:
-        from pyneuralestimators.inference import estimate_completions
-
-        estimates = estimate_completions(estimator, [complete(run) for run in runs])
+        estimates = estimate_completions(estimator, [complete(run) for run in runs], **options)
     for run, estimate in zip(runs, estimates, strict=True):
         theta = np.array(estimate, dtype=np.float64).ravel()
         if theta.shape != run.path[0].shape or not np.isfinite(theta).all():
@@ -303,7 +310,7 @@ def _examine(path: Array, burnin: int, tolerance: float) -> _Verdict:
 
 def _replicate_ndim(estimator: Any, runs: list[_Run]) -> int | None:
     """The number of axes of a replicate, if the simulator has shown it or the estimator knows it."""
-    shape = getattr(estimator, "replicate_shape", None)
+    shape = None if callable(estimator) else members_of(estimator)[0].trained.inputs.replicate
     shown = (run.replicate_ndim for run in runs if run.replicate_ndim is not None)
     return next(shown, None if shape is None else len(shape))
 

@@ -23,7 +23,7 @@ _BLAS_LOCK = threading.RLock()  # the limit is process-wide, so two threads must
 @contextmanager
 def blas_threads(size: int) -> Iterator[None]:
     """Hold BLAS to one thread for small matrices. On busy cores its threads wait for each other, 30 times as long."""
-    if size > _THREADED or _blas() is None:
+    if size > _THREADED:
         yield
     else:
         with _BLAS_LOCK, _blas().limit(limits=1):
@@ -33,11 +33,8 @@ def blas_threads(size: int) -> Iterator[None]:
 @cache
 def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (scipy brings a BLAS of its own, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
 
-    try:
-        from threadpoolctl import ThreadpoolController
-    except ImportError:
-        return None
     return ThreadpoolController().select(user_api="blas")
 
 

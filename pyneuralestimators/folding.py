@@ -1,0 +1,57 @@
+"""An estimator's changes of scale, folded into its weights, so that the bare network maps raw data to parameters."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .engines.base import Plan
+from .estimators import Estimator, ModelClassifier
+from .layout import join_weights, split_weights
+from .nn.layers import Node
+from .scaling import Affine
+
+HINT = "train it with standardise=False"
+
+
+def folded(estimator: Estimator, plan: Plan) -> tuple[NDArray[np.float32], bool]:
+    """The weights, and whether upstream's ``Compress`` must follow them to keep the bounds."""
+    fit = estimator.trained
+    if estimator.encodings:
+        raise ValueError(f"upstream has no counterpart of {estimator.encodings}; encode the data yourself instead")
+    arrays = split_weights(fit.weights.astype(np.float64), plan.shapes)
+    summary, link = plan.summary, fit.link
+    _inputs(summary.get("psi", summary), fit.inputs.data_scale, arrays)
+    _inputs(summary.get("phi", summary), fit.inputs.set_scale, arrays)
+    compress = bool(link.logistic.any())
+    if (link.soft != 0).any() or (compress and (not link.logistic.all() or plan.kind not in ("point", "interval"))):
+        raise ValueError("upstream keeps bounds only for point and interval estimators, and only if all are finite")
+    # The outputs v become shift + gain · v, which is the parameter itself or what Compress takes.
+    shift, gain = (link.shift, link.gain) if compress else (link.mean, link.sd)
+    if plan.kind == "ratio":
+        _inputs(plan.head["theta"] if plan.head else summary, Affine(link.mean, 1 / link.sd), arrays)
+    elif not isinstance(estimator, ModelClassifier) and (shift.any() or (gain != 1).any()):
+        last = summary.get("phi", summary)
+        while last["type"] == "Chain":
+            last = last["layers"][-1]
+        if plan.kind != "point" or last["type"] != "Dense" or last["activation"] not in ("identity", "relu"):
+            raise ValueError(f"the scale of this estimator's parameters cannot be folded into its last layer; {HINT}")
+        arrays[last["weight"]] *= gain[:, None]
+        arrays[last["bias"]] = shift + gain * arrays[last["bias"]]
+    return join_weights(arrays), compress
+
+
+def _inputs(node: Node, scale: Affine, arrays: list[NDArray]) -> None:
+    """Fold ``scale``, which acts on the last inputs of ``node``, into its first layer."""
+    if not scale.centre.any() and (scale.gain == 1).all():
+        return
+    if node["type"] in ("Chain", "Parallel"):
+        for layer in node["layers"][: 1 if node["type"] == "Chain" else None]:
+            _inputs(layer, scale, arrays)
+        return
+    if node["type"] not in ("Dense", "Conv") or node["bias"] is None or any(map(any, node.get("pad", ()))):
+        raise ValueError(f"the scale of the data folds only into a dense or unpadded first layer of nn; {HINT}")
+    weight = arrays[node["weight"]]
+    by_input = (weight.T if node["type"] == "Dense" else weight)[..., -len(scale.gain) :, :]
+    by_input *= scale.gain[:, None]
+    arrays[node["bias"]] -= (by_input * scale.centre[:, None]).reshape(-1, by_input.shape[-1]).sum(axis=0)

@@ -1,0 +1,44 @@
+"""Several models as one, to train a classifier on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class Candidates:
+    """Equally likely models, each with a ``name``, a ``prior`` and a ``simulate``. The parameter is the label.
+
+    >>> from pyneuralestimators.models import HW, W
+    >>> candidates = Candidates([W(), HW()])
+    >>> candidates.names, candidates.simulate([0, 1, 1], rng=1, m=200).shape
+    (('W', 'HW'), (3, 200, 2))
+    """
+
+    def __init__(self, models: Sequence[Any]) -> None:
+        self.models = tuple(models)
+        self.names = tuple(model.name for model in self.models)
+
+    def prior(self, K: int, rng: np.random.Generator | int | None = None) -> NDArray[np.int64]:
+        """``K`` labels."""
+        return np.random.default_rng(rng).integers(len(self.models), size=K)
+
+    def simulate(self, labels: ArrayLike, rng: np.random.Generator | int | None = None, **options: Any) -> Any:
+        """For each label, a data set from that model at a draw from its prior. ``options`` go to its ``simulate``."""
+        labels, rng = np.ravel(labels), np.random.default_rng(rng)
+        unknown = labels[~np.isin(labels, range(len(self.models)))]
+        if len(unknown):
+            raise ValueError(f"the labels of {self.names} run from 0 to {len(self.models) - 1}; got {unknown[0]}")
+        found: dict[int, NDArray] = {}
+        stacked = True
+        for label, model in enumerate(self.models):
+            (positions,) = np.nonzero(labels == label)
+            if len(positions):
+                Z = model.simulate(model.prior(len(positions), rng), rng, **options)
+                found |= zip(positions.tolist(), Z, strict=True)
+                stacked &= isinstance(Z, np.ndarray)
+        result = [found[k] for k in range(len(labels))]
+        return np.stack(result) if stacked else result

@@ -1,0 +1,77 @@
+"""The folder ``savepath``: a checkpoint while a run lasts, and its estimator when it has finished."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import archive, files
+from ..archive import StrPath
+from ..estimators import Estimator
+from ..support import Support
+from .loop import Progress
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    run: str
+    """A digest of the starting estimator, the settings and the data."""
+    seed: int
+    progress: Progress
+
+
+class Digest:
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+
+    def add(self, *values: Any) -> None:
+        arrays: list[np.ndarray] = []
+        self.hash.update(json.dumps(archive.encode(values, arrays)).encode())
+        for array in arrays:
+            self.hash.update(array.tobytes())
+
+
+class Folder:
+    """Holds ``checkpoint.npz``, and at the end ``estimator.npz`` and ``loss_per_epoch.csv``."""
+
+    def __init__(self, path: StrPath, overwrite: bool) -> None:
+        self.path = Path(path)
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.checkpoint, self.estimator = self.path / "checkpoint.npz", self.path / "estimator.npz"
+        self.risks = self.path / "loss_per_epoch.csv"
+        self.found: Checkpoint | None = None
+        if not overwrite and self.checkpoint.exists():
+            self.found = archive.read(self.checkpoint, (Checkpoint, Progress, Support))
+        elif not overwrite and (self.estimator.exists() or self.risks.exists()):
+            raise self._taken()
+
+    def _taken(self) -> FileExistsError:
+        return FileExistsError(
+            f"savepath {str(self.path)!r} holds a different run (another estimator, seed, engine, setting or data); "
+            "choose another folder, or pass overwrite=True"
+        )
+
+    def begin(self, start: Checkpoint) -> Progress:
+        """The progress to go on from. A folder that cannot be written fails here."""
+        if self.found and self.found.run != start.run:
+            raise self._taken()
+        if not self.found:
+            self.keep(start)
+            self.estimator.unlink(missing_ok=True)
+            self.risks.unlink(missing_ok=True)
+        for draft in self.path.glob(".*.npz.*.part"):  # Left by a run that was killed as it wrote.
+            draft.unlink()
+        return (self.found or start).progress
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        archive.write(self.checkpoint, checkpoint)
+
+    def finish(self, estimator: Estimator) -> None:
+        if not self.estimator.exists():
+            archive.replace_file(self.risks, estimator.history.to_csv)
+            files.save(estimator, self.estimator)

@@ -1,0 +1,164 @@
+"""One run of training for one estimator, from its sources of data to a calibrated result."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import losses
+from ..data import BLOCK_VALUES, Collection
+from ..engines.base import Batch
+from ..estimators import Ensemble, Estimator, ModelClassifier, QuantileEstimator, RatioEstimator, members_of
+from ..evaluation import Evaluator
+from ..inputs import Inputs
+from ..intervals import E, fewest_for, with_shifts
+from ..quantile_levels import unconstrained
+from ..support import Support, prior_edges, summarise
+from .checkpoint import Checkpoint, Digest, Folder
+from .feeds import Block, Fixed, Simulated, Stream, stream
+from .loop import Settings, Trainer
+from .setup import initialised
+
+PRIOR_DRAWS = 20_000
+"""The most draws from the prior that a ratio estimator keeps."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The data of a run, with the estimator as they complete it: it now has names for its parameters."""
+
+    estimator: Estimator
+    inputs: Inputs
+    training: Fixed | Simulated
+    validation: Callable[[], Iterable[Block]]
+    calibration: Callable[[], Iterable[Block]]
+    prior: Callable[[int], NDArray]
+
+
+def run(
+    sources: Sources, settings: Settings, folder: Folder | None, standardise: bool, use_gpu: bool | None, verbose: bool
+) -> Estimator:
+    feed, seed = sources.training, settings.seed
+
+    def known() -> Iterable[Block]:
+        return feed.blocks(stream(seed, Stream.SCALES)) if isinstance(feed, Fixed) else sources.validation()
+
+    start = initialised(sources.estimator, sources.inputs, _sample(known()), seed, standardise)
+    fit, digest = start.trained, Digest() if folder else None
+
+    def prepared(blocks: Iterable[Block], survey: list | None = None) -> Iterator[tuple[Batch, NDArray]]:
+        rng = stream(seed, Stream.VALIDATION)
+        for theta, sets in blocks:
+            ready = fit.inputs.prepare(sets, rng)
+            if survey is not None:
+                survey.append((theta, ready.facts, summarise(ready)))
+                if digest:
+                    digest.add(theta, ready.batch)
+            yield ready.batch, losses.target(start, fit.link, theta, rng)
+
+    # One pass over all the data at hand, so that bad input costs no training.
+    survey: list[tuple[NDArray, NDArray, NDArray]] = []
+    if isinstance(feed, Fixed):
+        for _ in prepared(known(), survey):
+            pass
+    kept: list[tuple[Batch, NDArray]] = []
+    size = 0
+    for batch, target in prepared(sources.validation(), [] if survey else survey):
+        size += batch.rows.size
+        kept = [*kept, (batch, target)] if size < 32 * BLOCK_VALUES else []
+    theta, facts, summaries = map(np.concatenate, zip(*survey, strict=True))
+    edges = None if isinstance(start, ModelClassifier) else prior_edges(theta)
+    prior = sources.prior(PRIOR_DRAWS) if isinstance(start, RatioEstimator) else None
+
+    def validation() -> Iterable[tuple[Batch, NDArray]]:
+        return kept or prepared(sources.validation())
+
+    trainer = Trainer(start, settings, validation, Support.of(facts, summaries), bool(sources.estimator.fit), use_gpu)
+
+    def best() -> Estimator:
+        now = trainer.progress
+        found = replace(fit, weights=now.best, support=now.support, history=now.history, edges=edges, prior=prior)
+        return replace(start, fit=found)
+
+    if folder and digest:
+        refresh = (feed.Z_refresh, feed.theta_refresh) if isinstance(feed, Simulated) else ()
+        digest.add(start, settings, feed.K, refresh, sources.prior(feed.K) if isinstance(feed, Simulated) else None)
+        name = digest.hash.hexdigest()
+        trainer.progress = folder.begin(Checkpoint(name, seed, trainer.progress))
+    try:
+        for done in _shown(trainer, trainer.run(feed)) if verbose else trainer.run(feed):
+            if folder and done.is_integer():
+                folder.keep(Checkpoint(name, seed, trainer.progress))
+        result = calibrated(best(), sources, Evaluator(settings.engine, use_gpu), seed)
+    except BaseException as error:
+        if trainer.epoch:
+            error.estimator = best()  # type: ignore[attr-defined]
+            error.add_note("The best network so far is this exception's `estimator`: sys.last_value.estimator")
+        raise
+    scores = trainer.progress.scores
+    if not trainer.pretrained and scores[1:].min() >= scores[0]:
+        warnings.warn("training did not improve on the random initial weights; check learning_rate", stacklevel=3)
+    if folder:
+        folder.finish(result)
+    return result
+
+
+def _sample(blocks: Iterable[Block]) -> list[Block]:
+    """Enough of the first blocks to find scales from."""
+    sample: list[Block] = []
+    for block in blocks:
+        sample.append(block)
+        if sum(len(theta) for theta, _ in sample) >= 2000 or sum(s.rows.size for _, s in sample) >= 2 * BLOCK_VALUES:
+            break
+    return sample
+
+
+def calibrated(estimator: E, sources: Sources, evaluator: Evaluator, seed: int) -> E:
+    """With quantiles that were adjusted on the simulations held back for it. Other kinds are returned as they are."""
+    first = members_of(estimator)[0]
+    if not isinstance(first, QuantileEstimator):
+        return estimator
+    thetas, outputs, rng = [np.empty((0, len(first.names)))], [], stream(seed, Stream.CALIBRATION)
+    censoring = first.trained.inputs.censoring
+    for theta, sets in sources.calibration():
+        ends = np.atleast_1d(censoring.tau) if censoring and censoring.tau is not None else None
+        tau = None if ends is None else rng.uniform(ends[0], ends[-1], len(theta))
+        data = Collection(sets.split(), sets.m, sets.rows.shape[1:], sets.X, tau, sets.name)
+        thetas.append(theta)
+        outputs.append(unconstrained(estimator, evaluator.unchecked(), data))
+    theta = np.concatenate(thetas)
+    if len(theta) < fewest_for(first.probs):
+        warnings.warn(
+            f"the levels {first.probs} need {fewest_for(first.probs)} held-back data sets to calibrate, and there are "
+            f"{len(theta)}; they are uncalibrated until you call calibrate",
+            stacklevel=3 if isinstance(estimator, Ensemble) else 4,
+        )
+        return estimator
+    return with_shifts(estimator, theta, np.concatenate(outputs))
+
+
+def _shown(trainer: Trainer, steps: Iterator[float]) -> Iterator[float]:
+    from tqdm import tqdm
+
+    settings = trainer.settings
+    layout = "{desc} |{bar}| epoch {n:.1f}/{total} [{elapsed}{postfix}]"
+    title = f"Training ({settings.engine}, {trainer.network.device})"
+    # Text on stdout shows in any notebook, with no widgets, and is kept when the notebook is saved.
+    interval = 0.5 if sys.stdout.isatty() or "ipykernel" in sys.modules else 10
+    options = {"file": sys.stdout, "mininterval": interval, "miniters": 0, "ncols": 110}
+    with tqdm(total=settings.epochs, initial=trainer.epoch, desc=title, bar_format=layout, **options) as bar:
+        for done in itertools.chain([float(trainer.epoch)], steps):
+            training, validation = trainer.progress.history[-1, :2]
+            risks = (f"training risk {training:.4g}, " if trainer.epoch else "") + f"validation risk {validation:.4g}"
+            bar.set_postfix_str(risks, refresh=False)
+            bar.update(done - bar.n)
+            yield done
+    early = f"No gain in {settings.stopping_epochs} epochs, so stopping. " if trainer.epoch < settings.epochs else ""
+    risk = trainer.progress.history[trainer.best_epoch, 1]
+    print(f"{early}The best network is that of epoch {trainer.best_epoch}, with a validation risk of {risk:.4g}.")
