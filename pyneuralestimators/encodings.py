@@ -116,7 +116,7 @@ class Censoring:
             features = _tail_features(values, level)
             extra = [np.log(sets.m), np.log1p(count), share / (1 - tau), tau, np.log1p(-tau)]
         if self.rule == "componentwise":
-            features.append(1.0 * seen)
+            features.append(seen.astype(np.float64))
         encoded = replace(sets, rows=np.stack(features, axis=-1), m=np.maximum(count, 1).astype(np.int64))
         return encoded, np.column_stack(extra)
 
