@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.metadata
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -21,31 +22,37 @@ PROBES = {
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("pyneuralestimators", description="Set up and check the engines.")
     commands = parser.add_subparsers(dest="command", required=True)
-    setup = commands.add_parser("setup", help="install and precompile Julia, NeuralEstimators.jl and Flux")
-    setup.add_argument("--cuda", action="store_true", help="add CUDA.jl and cuDNN.jl")
+    command = commands.add_parser("setup", help="install and precompile Julia, NeuralEstimators.jl and Flux")
+    command.add_argument("--cuda", action="store_true", help="add CUDA.jl and cuDNN.jl")
     commands.add_parser("doctor", help="report versions, engines and devices")
     options = parser.parse_args(arguments)
-    if options.command == "doctor":
-        return doctor()
     try:
-        julia_environment.install(options.cuda)
-    except RuntimeError as error:
+        return doctor() if options.command == "doctor" else setup(options.cuda)
+    except (RuntimeError, ValueError) as error:
         print(error, file=sys.stderr)
         return 1
-    print("Starting Julia, which compiles the first time ...", flush=True)
-    works, state = _try("julia")
-    print(f"The Julia engine {state}")
-    return int(not works)
+
+
+def setup(cuda: bool) -> int:
+    """An environment that works is left alone, and one that does not start is installed again."""
+    existing = julia_environment.installed(cuda)
+    for again in (False, True) if existing else (False,):
+        julia_environment.install(cuda, again)
+        print("Starting Julia, which compiles for some minutes the first time ...", flush=True)
+        works, state = _try("julia")
+        print(f"The Julia engine {state}", flush=True)
+        if works:
+            return 0
+    return 1
 
 
 def _try(engine: str) -> tuple[bool, str]:
     """Start an engine in a child process, which may crash without harm."""
-    child = subprocess.run([sys.executable, "-c", PROBES[engine]], capture_output=True, text=True, errors="replace")
+    script = f"import sys; sys.path.append({str(julia_environment.PACKAGE.parent)!r}); {PROBES[engine]}"
+    child = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, errors="replace")
     if child.returncode:
-        return (
-            False,
-            f"fails to start: {(child.stderr.strip().splitlines() or [f'exit status {child.returncode}'])[-1]}",
-        )
+        reason = re.split(r"Traceback \(most recent call last\):\n(?: .*\n)*", child.stderr)
+        return False, f"fails to start: {''.join(reason).strip()[-2000:] or f'exit status {child.returncode}'}"
     return True, f"works, on: {child.stdout.splitlines()[-1]}"
 
 

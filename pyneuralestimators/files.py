@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from . import archive, encodings, estimators, nn
 from .architecture import design
 from .archive import StrPath
-from .estimators import Ensemble, Estimator, members_of
+from .estimators import HISTORY, Ensemble, Estimator, members_of
 from .inputs import Inputs
+from .nn.layers import STATISTICS
 from .scaling import Affine, Link
 from .support import Support
 
@@ -24,13 +26,13 @@ TYPES: list[type] = [
 ]
 MAX_PARTS = 1000
 """The most parameters, levels and coupling layers in a file."""
+MAX_AXES = 30
 
 
 def save(estimator: Estimator | Ensemble, path: StrPath) -> None:
     """Write an estimator, with its network, weights, encoding and names, to exactly ``path``."""
-    for member in members_of(estimator, function="save"):
-        _check(member)
-    archive.write(path, estimator)
+    _check(estimator, "save")
+    archive.write(path, estimator, TYPES)
 
 
 def load(path: StrPath, *, trust: bool = False) -> Any:
@@ -41,12 +43,10 @@ def load(path: StrPath, *, trust: bool = False) -> Any:
     """
     estimator = archive.read(path, TYPES)
     try:
-        members = members_of(estimator, function="load")
-        for member in members:
-            _check(member)
+        _check(estimator, "load")
     except Exception as error:  # The fields of a damaged file can have any type.
         raise archive.unreadable(path, error) from error
-    if not trust and any(isinstance(member.network, nn.JuliaNetwork) for member in members):
+    if not trust and any(isinstance(member.network, nn.JuliaNetwork) for member in members_of(estimator)):
         raise ValueError(
             f"the network in {os.fspath(path)!r} is Julia source, which runs when it is used; "
             "if you trust the file, pass trust=True"
@@ -54,21 +54,40 @@ def load(path: StrPath, *, trust: bool = False) -> Any:
     return estimator
 
 
-def _check(estimator: Estimator) -> None:
-    """That the arrays fit the description."""
+def _check(estimator: Estimator | Ensemble, function: str) -> None:
+    """That the estimator is within the limits, and that its arrays fit its description."""
+    for member in members_of(estimator, function=function):
+        parts = len(member.names), len(getattr(member, "probs", ())), getattr(member, "num_coupling_layers", 0)
+        if max(parts) > MAX_PARTS:
+            raise ValueError(f"a file holds at most {MAX_PARTS} parameters, levels or coupling layers")
+        for part, fits in _parts(member):
+            if not fits:
+                raise ValueError(f"its {part} and its description do not fit")
+    for holder in {estimator, *members_of(estimator)}:
+        values = holder.calibration.values if holder.calibration else None
+        if values is not None and values.shape != (len(getattr(member, "probs", values)), len(member.names)):
+            raise ValueError("its calibration and its description do not fit")
+
+
+def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
+    """Each check relies on those before it."""
     d, fit = len(estimator.names), estimator.fit
-    if max(d, len(getattr(estimator, "probs", ())), getattr(estimator, "num_coupling_layers", 0)) > MAX_PARTS:
-        raise ValueError(f"a file holds at most {MAX_PARTS} parameters, levels or coupling layers")
     if fit is None:
         return
-    inputs = fit.inputs
-    fitting = [
-        fit.weights.dtype == np.float32 and fit.weights.ndim == 1 and np.isfinite(fit.weights).all(),
-        all(len(array) == d for array in vars(fit.link).values()),
-        all(scale.centre.shape == scale.gain.shape for scale in (inputs.data_scale, inputs.set_scale)),
-        all(type(size) is int and size > 0 for size in inputs.replicate) and inputs.encoding == estimator.encodings,
-        fit.support is None or fit.support.ranges.shape == (2, 2 + inputs.q),
-        isinstance(estimator.network, nn.JuliaNetwork) or design(estimator, inputs).size == fit.weights.size,
-    ]
-    if not all(fitting):
-        raise ValueError("its arrays do not fit its network")
+    inputs, support = fit.inputs, fit.support
+    yield "shape", inputs.ndim in range(4) and inputs.ndim <= len(inputs.replicate) <= MAX_AXES
+    yield "shape", min(inputs.replicate, default=1) > 0 and 0 <= inputs.q <= inputs.set_scale.gain.size
+    yield "dimensions", inputs.dims is None or len(inputs.dims) == len(inputs.replicate)
+    yield "encoding", inputs.encoding == estimator.encodings and set(inputs.statistics) <= set(STATISTICS)
+    yield "link", all(a.shape == ((d, 2) if name == "bounds" else (d,)) for name, a in vars(fit.link).items())
+    yield "scales", all(s.centre.shape == s.gain.shape == (s.gain.size,) for s in (inputs.data_scale, inputs.set_scale))
+    yield "ranges", support is None or (support.ranges.shape == (2, 2 + inputs.q) and support.count > 0)
+    yield "summaries", support is None or support.typical is None or support.typical.shape == (3, 3)
+    yield "history", fit.history is None or (fit.history.shape[1:] == (len(HISTORY),) and len(fit.history))
+    yield (
+        "prior",
+        (fit.edges is None or fit.edges.shape == (2, d)) and (fit.prior is None or fit.prior.shape[1:] == (d,)),
+    )
+    yield "weights", fit.weights.dtype == np.float32 and fit.weights.ndim == 1 and np.isfinite(fit.weights).all()
+    if not isinstance(estimator.network, nn.JuliaNetwork):  # Sizing one would run it.
+        yield "weights", design(estimator, inputs).size == fit.weights.size

@@ -62,3 +62,13 @@ def build(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool |
     from .torch_engine import TorchNetwork
 
     return TorchNetwork(plan, weights, use_gpu)
+
+
+def _after_fork() -> None:
+    """A forked child lacks torch's worker threads, and would wait for them for ever."""
+    if f"{__name__}.torch_engine" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import http.client
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -14,6 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
+BUNDLED = "PyNeuralEstimators"
 CUDA = {"CUDA": "052768ef-5323-5732-b1bb-66c8b64840ba", "cuDNN": "02a925ec-e4fe-4b08-9a7e-0d78e3d38ccd"}
 EXE, PROJECT = "PYTHON_JULIACALL_EXE", "PYTHON_JULIACALL_PROJECT"
 WAYS_OUT = f"""The ways out:
@@ -34,70 +37,102 @@ class Environment:
 def find() -> Environment | str:
     """The installed environment, or the reason that there is none. This only reads files."""
     executable, project = os.environ.get(EXE), os.environ.get(PROJECT)
+    if bool(executable) != bool(project):
+        return f"only one of {EXE} and {PROJECT} is set"
     try:
         if not (executable and project):
             from juliapkg.state import STATE  # juliapkg's public functions would install.
 
-            project, executable = STATE["project"], json.loads(Path(STATE["meta"]).read_text())["executable"]
-            if not Path(executable).exists():
-                return f"Julia is no longer at {executable}"
+            project = STATE["project"]
+            executable = json.loads(Path(STATE["meta"]).read_text())["executable"]
         manifest = tomllib.loads(Path(project, "Manifest.toml").read_text(encoding="utf-8"))
-    except (OSError, ValueError):
-        return f"no Julia environment is installed{f' in {project}' if project else ''}"
-    packages = {name: entries[0].get("version", "") for name, entries in manifest.get("deps", {}).items()}
-    bundled = manifest.get("deps", {}).get("PyNeuralEstimators", [{}])[0].get("path", ".")
-    if not Path(project, bundled).exists():
+    except (OSError, ValueError, KeyError):
+        return f"no Julia environment is installed in {project}"
+    if not shutil.which(executable):
+        return f"there is no Julia at {executable}"
+    entries = {name: entry for name, (entry, *_) in manifest.get("deps", {}).items()}
+    packages = {name: entry.get("version", "") for name, entry in entries.items()}
+    if not Path(project, bundled := entries.get(BUNDLED, {}).get("path", ".")).exists():
         return f"the Julia environment in {project} is for a copy of this package that has gone from {bundled}"
-    pinned = json.loads((PACKAGE / "juliapkg.json").read_text())["packages"]["NeuralEstimators"]["version"]
-    for name, wanted in {"NeuralEstimators": pinned[1:], "PythonCall": version("juliacall"), "Flux": ""}.items():
-        if name not in packages or wanted not in ("", packages[name]):
-            return f"the Julia environment in {project} lacks {name} {wanted}".strip()
+    required = json.loads((PACKAGE / "juliapkg.json").read_text())["packages"] | {
+        "PythonCall": {"version": f"={version('juliacall')}"}
+    }
+    for name, requirement in required.items():
+        pinned = requirement["version"].partition("=")[2]
+        if name not in packages and name != BUNDLED:  # Ours can be loaded from where it lies.
+            return f"the Julia environment in {project} lacks {name} {pinned}".strip()
+        if pinned and packages.get(name, pinned) != pinned:
+            return f"the Julia environment in {project} has {name} {packages[name]}, and {pinned} is needed"
     return Environment(executable, Path(project), manifest.get("julia_version", "unknown"), packages)
 
 
-def installed() -> bool:
-    return isinstance(find(), Environment)
-
-
-def install(cuda: bool = False) -> None:
-    """Have juliapkg install and precompile Julia and our packages, in a child process whose output is passed on."""
-    if os.environ.get(EXE) or os.environ.get(PROJECT):
-        found = find()
-        if isinstance(found, str) or (cuda and not CUDA.keys() <= found.packages.keys()):
-            raise RuntimeError(
-                f"{found if isinstance(found, str) else 'CUDA.jl is not installed'}. {EXE} and {PROJECT} name an "
-                "environment of your own: add the packages there, or unset both to have one installed"
-            )
-        return
-    _check_network()
-    script = "import juliapkg\n"
-    if cuda:
-        script += "".join(f"juliapkg.add({name!r}, {uuid!r})\n" for name, uuid in CUDA.items())
-    # -P keeps the working directory, and any juliapkg.json in it, out of the requirements.
-    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
-    command = [sys.executable, "-P", "-u", "-c", script + f"juliapkg.resolve(force={not installed()})"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(
-        command, env=os.environ | {"PYTHONPATH": path}, encoding="utf-8", errors="replace", **pipes
-    ) as child:  # type: ignore[call-overload]
-        for line in child.stdout:
-            print(line, end="", file=sys.stderr, flush=True)
+def installed(cuda: bool = False) -> bool:
     found = find()
-    if child.returncode or isinstance(found, str):
-        raise RuntimeError(f"Julia could not be set up: {found if isinstance(found, str) else 'see above'}. {WAYS_OUT}")
+    return isinstance(found, Environment) and (not cuda or CUDA.keys() <= found.packages.keys())
+
+
+def install(cuda: bool = False, again: bool = False) -> Environment:
+    """Have juliapkg install and precompile Julia and our packages. A failure leaves a working environment as it was."""
+    found = find()
+    if isinstance(found, Environment) and installed(cuda) and not again:
+        return found
+    if os.environ.get(EXE) or os.environ.get(PROJECT):
+        problem = found if isinstance(found, str) else "it does not start" if again else "it lacks CUDA or cuDNN"
+        raise RuntimeError(
+            f"{EXE} and {PROJECT} name a Julia environment of your own, but {problem}. "
+            "Mend it, or unset both to have one installed"
+        )
+    _check_network()
+    from juliapkg.state import STATE
+
+    project, meta = Path(STATE["project"]), Path(STATE["meta"])
+    files = (project / "Project.toml", project / "Manifest.toml", Path(STATE["deps"]), meta)
+    working = {} if isinstance(found, str) else {file: file.read_bytes() if file.exists() else None for file in files}
+    try:
+        # Without this record juliapkg resolves. Unlike force=True, it does so just once for jobs that start together.
+        if again or not installed(cuda):
+            meta.unlink(missing_ok=True)
+    except OSError as error:
+        raise RuntimeError(f"Julia cannot be installed in {project} ({error}). {WAYS_OUT}") from None
+    try:
+        found = find() if _resolve(CUDA if cuda else {}) else "see the messages above"
+        if isinstance(found, str):
+            raise RuntimeError(f"Julia could not be set up: {found}. {WAYS_OUT}")
+    except BaseException:
+        for file, content in working.items():  # juliapkg removes the manifest before it knows that it can make one.
+            file.unlink(missing_ok=True) if content is None else file.write_bytes(content)
+        raise
+    return found
+
+
+def _resolve(extra: dict[str, str]) -> bool:
+    """Run juliapkg in a child, passing its output on. -P keeps it from the working directory's ``juliapkg.json``."""
+    script = [
+        "import socket, sys, juliapkg",
+        "socket.setdefaulttimeout(20)",
+        f"sys.path.insert(0, {str(PACKAGE.parent)!r})",
+        *(f"juliapkg.add({name!r}, {uuid!r})" for name, uuid in extra.items()),
+        "juliapkg.resolve()",
+    ]
+    options = [f"-X{name}={value}" for name, value in sys._xoptions.items() if name.startswith("juliapkg")]
+    command = [sys.executable, "-P", "-u", *options, "-c", "\n".join(script)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace"
+    ) as child:
+        for line in child.stdout or ():
+            print(line, end="", file=sys.stderr, flush=True)
+    return not child.returncode
 
 
 def _check_network() -> None:
-    """Fail soon, and before juliapkg has removed the manifest of an environment that works."""
-    from juliapkg import install_julia
-
-    server = os.environ.get("JULIA_PKG_SERVER", install_julia._julia_versions_url)
+    """Fail in seconds where Julia's package manager would try for many minutes."""
+    server = os.environ.get("JULIA_PKG_SERVER", "pkg.julialang.org")
     if not server:  # Julia's way to say that its registries are elsewhere.
         return
     try:
         request = urllib.request.Request(server if "://" in server else f"https://{server}", method="HEAD")
-        urllib.request.urlopen(request, timeout=6).close()
+        urllib.request.urlopen(request, timeout=5).close()
     except urllib.error.HTTPError:
         pass  # The server answered.
-    except OSError as error:
+    except (OSError, ValueError, http.client.HTTPException) as error:
         raise RuntimeError(f"Julia cannot be installed, as {server} is out of reach ({error}). {WAYS_OUT}") from None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import signal
 import sys
 import threading
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ import numpy as np
 
 from . import julia_environment
 from .julia_environment import EXE, PACKAGE, PROJECT, Environment
+
+THREADS = "PYTHON_JULIACALL_THREADS"
 
 _lock = threading.RLock()
 _package: Any = None
@@ -42,87 +46,108 @@ def call(name: str, *arguments: Any) -> Any:
         try:
             return _functions[name](*(headers[i].ctypes.data if i in headers else a for i, a in enumerate(arguments)))
         except sys.modules["juliacall"].JuliaError as error:
-            message = str(error).split("\nStacktrace:")[0]
+            message = _text(error)
     raise JuliaError(f"in Julia: {message}")
 
 
 def _start() -> Any:
-    global _package, _process
+    global _process
     if _package is not None:
         return _package
-    if "juliacall" in sys.modules:  # The user has started it.
-        if threading.current_thread() is not threading.main_thread():
-            raise RuntimeError("juliacall was imported directly, so call juliaeval('') in the main thread first")
-        _process, _package = os.getpid(), _load(None)
-        return _package
-    found = julia_environment.find()
-    if isinstance(found, str):
-        julia_environment.install()
-        found = julia_environment.find()
-    assert isinstance(found, Environment)
-    _check_openssl(found)
+    main = threading.current_thread() is threading.main_thread()
+    found = None
+    if "juliacall" not in sys.modules:
+        found = julia_environment.install()
+        _check_openssl(found.julia)
+    elif not main and _process is None:
+        raise RuntimeError("juliacall was imported directly, so call juliaeval('') in the main thread first")
     _process = os.getpid()
-    if threading.current_thread() is threading.main_thread():
-        _package = _load(found)
+    if main:
+        with _signals_kept():
+            _load(found)
         return _package
     result: Future = Future()
 
     def host() -> None:
         """Julia's first thread must outlive all use of it, and the caller's may not."""
         try:
-            result.set_result(_load(found))
+            _load(found)
+            result.set_result(_package)
         except BaseException as error:
             result.set_exception(error)
         threading.Event().wait()
 
     threading.Thread(target=host, name="julia", daemon=True).start()
-    _package = result.result()
-    return _package
+    return result.result()
 
 
-def _load(environment: Environment | None) -> Any:
+@contextlib.contextmanager
+def _signals_kept() -> Iterator[None]:
+    """Put Ctrl-C off, as half a start cannot be repeated, and unblock the signals that a threaded Julia blocks."""
+    pressed, handler = [], signal.getsignal(signal.SIGINT)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, []) if os.name == "posix" else None
+    signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL if handler is None else handler)
+        if mask is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
+def _load(environment: Environment | None) -> None:
     """Start Julia on ``environment``, if one is given, and load our package."""
+    global _package
     defaults = {}
     if environment:
         # Naming the environment bypasses juliapkg, which would lock it, and resolve it again from another folder.
         defaults = {EXE: environment.executable, PROJECT: str(environment.project)}
         defaults["PYTHON_JULIACALL_AUTOLOAD_IPYTHON_EXTENSION"] = "no"
-        if os.environ.get("PYTHON_JULIACALL_THREADS", os.environ.get("JULIA_NUM_THREADS", "1")) != "1":
+        defaults[THREADS] = os.environ.get(THREADS) or os.environ.get("JULIA_NUM_THREADS") or "1"
+        if defaults[THREADS] != "1":
             defaults["PYTHON_JULIACALL_HANDLE_SIGNALS"] = "yes"  # Its collector stops threads with a signal.
     defaults = {name: value for name, value in defaults.items() if name not in os.environ}
-    handler = signal.getsignal(signal.SIGINT)
     os.environ.update(defaults)
+    # A threaded Julia claims Ctrl-C. Unlike the signal module, the C API can take it back from any thread.
+    handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(signal.SIGINT)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch was imported before juliacall")  # The tests cover that order.
             import juliacall
     finally:
+        ctypes.pythonapi.PyOS_setsig(signal.SIGINT, ctypes.c_void_p(handler))
         for name in defaults:
             del os.environ[name]
-    if juliacall.CONFIG.get("opt_handle_signals") == "yes" and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, handler)  # Take Ctrl-C back.
-        if hasattr(signal, "pthread_sigmask"):
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     # An environment that juliapkg did not make need not list our package: it is found beside this file.
     space = juliacall.newmodule("PyNeuralEstimatorsLoader")
     space.seval("path -> push!(LOAD_PATH, path)")(str(PACKAGE / "julia"))
-    package = space.seval("import PyNeuralEstimators; pop!(LOAD_PATH); PyNeuralEstimators")
+    try:
+        _package = space.seval("import PyNeuralEstimators; PyNeuralEstimators")
+    except juliacall.JuliaError as error:
+        raise RuntimeError(f"Julia cannot load its packages; run `pyneuralestimators setup`. {_text(error)}") from None
+    finally:
+        space.seval("pop!(LOAD_PATH)")
     if "lib" in juliacall.CONFIG:
         # Otherwise a collection that another thread starts waits for ever on this one, which is back in Python.
         # Each later call into Julia leaves the safe state for as long as it lasts.
         ctypes.PYFUNCTYPE(ctypes.c_int8)(space.seval("UInt(cglobal(:jl_gc_safe_enter))"))()
-    return package
 
 
-def _check_openssl(environment: Environment) -> None:
+def _text(error: Exception) -> str:
+    return str(error).split("\nStacktrace:")[0]
+
+
+def _check_openssl(julia: str) -> None:
     """Julia 1.12 needs OpenSSL 3.5, and dies if Python has loaded an older one under the same name."""
     import ssl
 
     maps = Path("/proc/self/maps")
     shared = maps.exists() and "/libcrypto.so.3" in maps.read_text()
-    if shared and ssl.OPENSSL_VERSION_INFO < (3, 5) and not environment.julia.startswith(("1.10.", "1.11.")):
+    if shared and ssl.OPENSSL_VERSION_INFO < (3, 5) and not julia.startswith(("1.10.", "1.11.")):
         raise RuntimeError(
-            f"Julia {environment.julia} needs OpenSSL 3.5, but this Python has loaded {ssl.OPENSSL_VERSION}. Use a "
+            f"Julia {julia} needs OpenSSL 3.5, but this Python has loaded {ssl.OPENSSL_VERSION}. Use a "
             "Python with a newer OpenSSL (conda-forge's has one), or Julia 1.11, which `pyneuralestimators setup` "
             "chooses for this Python, or engine='torch'"
         )

@@ -25,6 +25,9 @@ class Checkpoint:
     progress: Progress
 
 
+TYPES = (Checkpoint, Progress, Support)
+
+
 class Digest:
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
@@ -46,7 +49,9 @@ class Folder:
         self.risks = self.path / "loss_per_epoch.csv"
         self.found: Checkpoint | None = None
         if not overwrite and self.checkpoint.exists():
-            self.found = archive.read(self.checkpoint, (Checkpoint, Progress, Support))
+            self.found = archive.read(self.checkpoint, TYPES)
+            if not isinstance(self.found, Checkpoint):
+                raise self._taken()
         elif not overwrite and (self.estimator.exists() or self.risks.exists()):
             raise self._taken()
 
@@ -60,16 +65,20 @@ class Folder:
         """The progress to go on from. A folder that cannot be written fails here."""
         if self.found and self.found.run != start.run:
             raise self._taken()
-        if not self.found:
-            self.keep(start)
+        for file in (self.checkpoint, self.estimator, self.risks):
+            for draft in self.path.glob(f".{file.name}.*.part"):  # Left by a run that was killed as it wrote.
+                draft.unlink()
+        now = self.found or start
+        untrained = len(now.progress.scores) == 1
+        if untrained or not self.estimator.exists():
+            self.keep(now)
+        if untrained:  # These are of the run that was overwritten, even if that was asked for before a kill.
             self.estimator.unlink(missing_ok=True)
             self.risks.unlink(missing_ok=True)
-        for draft in self.path.glob(".*.npz.*.part"):  # Left by a run that was killed as it wrote.
-            draft.unlink()
-        return (self.found or start).progress
+        return now.progress
 
     def keep(self, checkpoint: Checkpoint) -> None:
-        archive.write(self.checkpoint, checkpoint)
+        archive.write(self.checkpoint, checkpoint, TYPES)
 
     def finish(self, estimator: Estimator) -> None:
         if not self.estimator.exists():
