@@ -114,7 +114,25 @@ class Collection:
         Z = [self.Z[k] for k in index] if isinstance(self.Z, list) else self.Z[index]
         return replace(self, Z=Z, m=self.m[index], X=self.X[index], tau=None if self.tau is None else self.tau[index])
 
+    def runs(self) -> list[NDArray[np.int64]] | None:
+        """On Dask, the data sets to load together: those of a chunk, or fewer if they span several chunks."""
+        if not is_a(self.Z, "dask.array", "Array"):
+            return None
+        chunks = np.split(np.arange(len(self)), np.cumsum(self.Z.chunks[0])[:-1])
+        most = max(4 * self.sets_per_block, self.Z.chunksize[0] // math.prod(self.Z.numblocks[1:]))
+        return [run for chunk in chunks if len(chunk) for run in np.array_split(chunk, -(-len(chunk) // most))]
+
+    def loaded(self, runs: Sequence[NDArray[np.int64]]) -> Collection:
+        """Some of ``runs``, in memory."""
+        Z = np.concatenate([self.Z[run[0] : run[-1] + 1] for run in runs]).compute()
+        index = np.concatenate(runs)
+        return replace(self, Z=Z, m=self.m[index], X=self.X[index], tau=None if self.tau is None else self.tau[index])
+
     def blocks(self, most: int | None = None) -> Iterator[Sets]:
+        if runs := self.runs():  # A chunk is computed once, and not for each block in it.
+            for run in runs:
+                yield from (replace(sets, index=run[sets.index]) for sets in self.loaded([run]).blocks(most))
+            return
         size = min(self.sets_per_block, most or len(self))
         for start in range(0, len(self), size):
             yield self.take(np.arange(start, min(start + size, len(self))))

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data import BLOCK_VALUES, Collection, Sets, is_a
+from ..data import BLOCK_VALUES, Collection, Sets
+from . import workers
 
 Block = tuple[NDArray[np.float64], Sets]
 """Parameters ``(K, d)`` and their data sets."""
@@ -56,8 +57,8 @@ class Fixed:
     def K(self) -> int:
         return len(self.data)
 
-    def epochs(self, first: int) -> Generator[Iterator[Block], None, None]:
-        for epoch in itertools.count(first):
+    def epochs(self, numbers: range) -> Generator[Iterator[Block], None, None]:
+        for epoch in numbers:
             yield self.blocks(stream(self.seed, Stream.ORDER, epoch))
 
     def blocks(self, rng: np.random.Generator) -> Iterator[Block]:
@@ -68,16 +69,14 @@ class Fixed:
 
     def _pieces(self, rng: np.random.Generator) -> Iterator[tuple[NDArray, Collection]]:
         """All the data at once, or from Dask a few of its chunks at a time, drawn at random."""
-        data, everything = self.data, np.arange(self.K)
-        if not is_a(data.Z, "dask.array", "Array"):
-            yield everything, data
+        runs = self.data.runs()
+        if runs is None:
+            yield np.arange(self.K), self.data
             return
-        chunks = np.split(everything, np.cumsum(data.Z.chunks[0])[:-1])
-        together = max(4 * data.sets_per_block // max(data.Z.chunks[0]), 2)
-        for group in np.array_split(rng.permutation(len(chunks)), -(-len(chunks) // together)):
-            index = np.concatenate([chunks[i] for i in np.sort(group)])
-            piece = data.subset(index)
-            yield index, replace(piece, Z=piece.Z.compute())
+        together = max(4 * self.data.sets_per_block // max(map(len, runs)), 2)
+        for group in np.array_split(rng.permutation(len(runs)), -(-len(runs) // together)):
+            chosen = [runs[i] for i in np.sort(group)]
+            yield np.concatenate(chosen), self.data.loaded(chosen)
 
 
 @dataclass
@@ -114,12 +113,12 @@ class Simulated:
             if done == K:
                 return
 
-    def epochs(self, first: int) -> Generator[Iterator[Block], None, None]:
+    def epochs(self, numbers: range) -> Generator[Iterator[Block], None, None]:
         sizes = _sizes(self.K, self.batchsize, self.sets_in_memory)
         keep = self.keep and self.Z_refresh > 1
 
         def fresh(epoch: int) -> bool:
-            return not keep or epoch == first or (epoch - 1) % self.Z_refresh == 0
+            return not keep or epoch == numbers.start or (epoch - 1) % self.Z_refresh == 0
 
         def tasks(epoch: int) -> Iterator[tuple[Any, np.random.Generator]]:
             period = (epoch - 1) // self.Z_refresh
@@ -132,12 +131,13 @@ class Simulated:
                 order = stream(self.seed, Stream.ORDER, epoch, i).permutation(len(data))
                 yield values[order], data.take(order)
 
-        all_tasks = (task for epoch in filter(fresh, itertools.count(first)) for task in tasks(epoch))
-        names = (f"the simulations of epoch {e}" for e in filter(fresh, itertools.count(first)) for _ in sizes)
+        all_tasks = (task for epoch in filter(fresh, numbers) for task in tasks(epoch))
+        names = (f"the simulations of epoch {e}" for e in filter(fresh, numbers) for _ in sizes)
         simulations = self._simulate(all_tasks, names, self.n_jobs)
         try:
-            for epoch in itertools.count(first):
+            for epoch in numbers:
                 if fresh(epoch):
+                    blocks: Iterable = ()  # The old data go before the new come.
                     blocks = (list if keep else iter)(itertools.islice(simulations, len(sizes)))
                 yield shuffled(blocks, epoch)
         finally:
@@ -162,41 +162,11 @@ class Simulated:
     def _simulate(
         self, tasks: Iterator[tuple[Any, np.random.Generator]], names: Iterator[str], n_jobs: int | None
     ) -> Generator[tuple[NDArray, Collection], None, None]:
-        for (theta, result), name in zip(_run(self.simulator, tasks, n_jobs), names, strict=False):
-            Z, X = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
-            yield self.read(theta, Z, X, "theta", name)
+        with closing(workers.results((partial(_call, self.simulator, *task) for task in tasks), n_jobs)) as results:
+            for (theta, result), name in zip(results, names, strict=False):
+                Z, X = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+                yield self.read(theta, Z, X, "theta", name)
 
 
 def _call(simulator: Callable, theta: Any, rng: np.random.Generator) -> tuple[Any, Any]:
     return theta, simulator(theta.copy(), rng)
-
-
-def _run(simulator: Callable, tasks: Iterator[tuple], n_jobs: int | None) -> Iterator[tuple[Any, Any]]:
-    """The simulations in order. Workers keep one window of them ahead of the training."""
-    if n_jobs is None and "joblib" not in sys.modules:  # Then no backend can have been configured.
-        n_jobs = 1
-    if n_jobs != 1:
-        import joblib
-
-        workers = joblib.effective_n_jobs(n_jobs)
-    if n_jobs == 1 or workers == 1:
-        yield from (_call(simulator, *task) for task in tasks)
-        return
-
-    def start() -> Generator | None:
-        window = [joblib.delayed(_call)(simulator, *task) for task in itertools.islice(tasks, 4 * workers)]
-        parallel = joblib.Parallel(n_jobs, return_as="generator", pre_dispatch="all", batch_size=1)
-        return parallel(window) if window else None
-
-    current, ahead = start(), None
-    try:
-        while current is not None:
-            ahead = start()
-            yield from current
-            current = ahead
-    finally:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*adjusting the input task iterator")  # Running ahead is meant.
-            for window in (current, ahead):
-                if window is not None:
-                    window.close()

@@ -111,7 +111,7 @@ class Trainer:
         """Train to the end. After each block, yield the number of epochs done; it is whole once ``progress`` is new."""
         self.network.set_optimiser(self.progress.optimiser)
         fit, settings = self.estimator.trained, self.settings
-        with closing(feed.epochs(self.epoch + 1)) as epochs:
+        with closing(feed.epochs(range(self.epoch + 1, settings.epochs + 1))) as epochs:
             while not self.finished:
                 before, start, epoch = self.progress, time.perf_counter(), self.epoch + 1
                 average, blocks, support, total, done = before.average, before.blocks, before.support, 0.0, 0

@@ -70,8 +70,8 @@ def fixed(reader: Reader, training: Given, validation: Given, batchsize: int, se
     held = len(order) // 2 if isinstance(reader.estimator, QuantileEstimator) else 0
 
     def blocks(data: Collection, index: NDArray) -> Callable:
-        parts = np.array_split(index, -(-len(index) // min(data.sets_per_block, 1024))) if len(index) else []
-        return lambda: ((theta_val[part], data.take(part)) for part in map(np.sort, parts))
+        parts = np.array_split(np.sort(index), -(-len(index) // min(data.sets_per_block, 1024))) if len(index) else []
+        return lambda: ((theta_val[part], data.take(part)) for part in parts)
 
     def prior(count: int) -> NDArray:
         return stream(seed, Stream.THETA).permutation(theta)[:count]
