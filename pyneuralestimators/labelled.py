@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .data import Collection, is_a, several
+from .data import BLOCK_VALUES, Collection, is_a, several
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -76,7 +78,7 @@ def for_training(Z: Any, theta: Any, dims: Any, ndim: int, name: str) -> tuple[C
     """Read several data sets that may be labelled, with the names of the axes of a replicate if they are."""
     if isinstance(Z, list) and Z and all(map(is_labelled, Z)):
         order = _order(Z[0], [dim for dim in Z[0].dims if dim != REPLICATE], dims, ndim)
-        return several([_replicated(z).transpose(REPLICATE, *named(z, order)).values for z in Z], name), order
+        return several([replicated(z).transpose(REPLICATE, *named(z, order)).values for z in Z], name), order
     if not is_labelled(Z):
         return several(Z, name), None
     free = [dim for dim in Z.dims if dim != REPLICATE]
@@ -85,6 +87,7 @@ def for_training(Z: Any, theta: Any, dims: Any, ndim: int, name: str) -> tuple[C
     else:
         shared = [dim for dim in free if dim in getattr(theta, "dims", ())]
         candidates = shared or [dim for dim in free if Z.sizes[dim] in np.shape(theta)[:1]]
+        candidates = [dim for dim in candidates if dim not in (rows_and_columns(free) or ())] or candidates
     if len(candidates) != 1:
         raise ValueError(
             f"cannot tell which dimension of {name}, {dict(Z.sizes)}, runs over the data sets of parameters shaped "
@@ -94,7 +97,7 @@ def for_training(Z: Any, theta: Any, dims: Any, ndim: int, name: str) -> tuple[C
     if is_a(theta, "xarray", "DataArray") and over in theta.indexes and over in Z.indexes:
         Z = Z if Z.indexes[over].equals(theta.indexes[over]) else Z.sel({over: theta[over]})
     order = _order(Z, [dim for dim in free if dim != over], dims, ndim)
-    return several(_replicated(Z).transpose(over, REPLICATE, *order).data, name), order
+    return several(replicated(Z).transpose(over, REPLICATE, *order).data, name), order
 
 
 def _order(Z: xr.DataArray, free: list[Any], dims: Any, ndim: int) -> tuple[str, ...]:
@@ -104,7 +107,12 @@ def _order(Z: xr.DataArray, free: list[Any], dims: Any, ndim: int) -> tuple[str,
     return tuple(first + [dim for dim in free if dim not in first])
 
 
-def _replicated(Z: xr.DataArray) -> xr.DataArray:
+def replicated(Z: xr.DataArray) -> xr.DataArray:
+    """With a dimension for the replicates, and decoded if it was read from netCDF without that."""
+    if {"_FillValue", "missing_value", "scale_factor", "add_offset"} & Z.attrs.keys():
+        import xarray as xr
+
+        Z = xr.decode_cf(Z.to_dataset(name="Z"), decode_times=False, decode_timedelta=False)["Z"]
     return Z if REPLICATE in Z.dims else Z.expand_dims(REPLICATE)
 
 
@@ -122,7 +130,7 @@ def loop(
     """
     import xarray as xr
 
-    Z = _replicated(Z)
+    Z = replicated(Z)
     core = [REPLICATE, *dims]
     looped = {dim: size for dim, size in Z.sizes.items() if dim not in core}
     if set(looped) & set(axes):
@@ -135,8 +143,11 @@ def loop(
         outer = values.shape[: values.ndim - len(core)]
         flat = [np.broadcast_to(x, (*outer, x.shape[-1])).reshape(-1, x.shape[-1]) for x in inputs]
         extra = {name: x[:, 0] if name == "tau" else x for name, x in zip(given, flat, strict=True)}
-        data = several(values.reshape(-1, *values.shape[len(outer) :])).with_inputs(**extra)
-        return function(data).reshape(*outer, *sizes.values())
+        return function(_in_a_row(values, outer).with_inputs(**extra)).reshape(*outer, *sizes.values())
+
+    if any(len(Z.chunksizes.get(dim, ())) > 1 for dim in core):  # Joining these alone could take all the data.
+        joined = math.prod(Z.sizes[dim] if dim in core else max(Z.chunksizes[dim]) for dim in Z.dims)
+        Z = Z.chunk(dict.fromkeys(looped if joined > 8 * BLOCK_VALUES else (), "auto") | dict.fromkeys(core, -1))
 
     result = xr.apply_ufunc(
         block,
@@ -151,6 +162,23 @@ def loop(
     )
     coords = {name: coord for name, coord in Z.coords.items() if set(coord.dims) <= set(looped)}
     return result.assign_coords(coords | {name: list(labels) for name, labels in axes.items()}).rename(None)
+
+
+@dataclass(frozen=True)
+class _Unravelled:
+    values: NDArray
+    outer: tuple[int, ...]
+
+    def __getitem__(self, index: NDArray) -> NDArray:
+        return self.values[np.unravel_index(index, self.outer)]
+
+
+def _in_a_row(values: NDArray, outer: tuple[int, ...]) -> Collection:
+    """The data sets along the leading axes. Reshaping would copy a view, and overlapping windows many times over."""
+    if len(outer) < 2 or values.size <= BLOCK_VALUES:
+        return several(values.reshape(-1, *values.shape[len(outer) :]))
+    one = values[(0,) * len(outer)]
+    return replace(several(np.broadcast_to(one, (math.prod(outer), *one.shape))), Z=_Unravelled(values, outer))
 
 
 def _per_set(value: Any, name: str, looped: dict[Any, int]) -> xr.DataArray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -11,7 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from . import checks, labelled, support
-from .data import FLOAT32_MAX, Collection, numbers
+from .data import BLOCK_VALUES, FLOAT32_MAX, Collection, is_a, numbers
 from .encodings import Standardising
 from .estimators import Ensemble, Estimator, ModelClassifier, members_of
 from .evaluation import Evaluator, Options
@@ -45,12 +46,15 @@ def estimatemap(
     if not window:
         raise TypeError("estimatemap takes an estimator whose network convolves over a grid, such as cnn()")
     if not labelled.is_labelled(field):
-        values = numbers(field, "field")
+        values = field if is_a(field, "dask.array", "Array") else numbers(field, "field")
         names = inputs.dims or [*{1: "x", 2: "yx", 3: "zyx"}[len(window)], *(f"c{i}" for i in range(values.ndim))]
         if values.ndim != len(inputs.replicate):
             raise ValueError(f"field must have the axes of a replicate, {inputs.replicate}; got {values.shape}")
         field, options["dims"] = xr.DataArray(values, dims=names[: values.ndim]), names[: values.ndim]
-    dims = _dims(field, inputs.replicate, len(window), options.get("dims") or inputs.dims, "dims" in options)
+    field = labelled.replicated(field)
+    dims = _dims(field, inputs.replicate, len(window), options.get("dims") or inputs.dims, bool(options.get("dims")))
+    if np.shape(stride) not in ((), (len(window),)):
+        raise ValueError(f"stride must be an integer, or one for each of the grid's {len(window)} axes; got {stride!r}")
     steps = window if stride is None else np.broadcast_to(stride, len(window)).tolist()
     windows, centres = _windows(field, dict(zip(dims, zip(window, steps, strict=True), strict=False)))
     inner = labelled.data_dims(windows, inputs.replicate, None, [f"_{dim}" for dim in centres] + dims[len(window) :])
@@ -91,17 +95,30 @@ def _dims(field: xr.DataArray, replicate: tuple[int, ...], ndim: int, dims: Any,
 
 def _windows(field: xr.DataArray, grid: dict[Any, tuple[int, int]]) -> tuple[xr.DataArray, dict[Any, Any]]:
     """A view with a further dimension ``_dim`` inside each window, and the centres of the windows."""
-    centres, windows = {}, field.drop_vars([name for name, c in field.coords.items() if set(c.dims) & set(grid)])
+    centres = {}
     for dim, (size, step) in grid.items():
         if field.sizes[dim] < size:
             raise ValueError(f"the field has {field.sizes[dim]} cells along {dim!r}, fewer than a window's {size}")
         starts = np.arange(0, field.sizes[dim] - size + 1, checks.integer("stride", step))
         before, after = (field[dim].values[starts + half] for half in ((size - 1) // 2, size // 2))
-        middle = before + (after - before) / 2 if before.dtype.kind in "fiumM" else before
+        if before.dtype.kind in "iu":  # Unsigned coordinates may descend.
+            before = before.astype(np.float64)
+        middle = before + (after - before) / 2 if before.dtype.kind in "fmM" else before
         centres[dim] = xr.Variable(dim, middle, field[dim].attrs)
-        view = np.lib.stride_tricks.sliding_window_view(windows.data, size, axis=windows.get_axis_num(dim))
-        windows = xr.DataArray(view, windows.coords, (*windows.dims, f"_{dim}")).isel({dim: slice(None, None, step)})
-    return windows, centres
+    sizes, steps = zip(*grid.values(), strict=True)
+    values, axes = field.data, field.get_axis_num(list(grid))
+    if field.chunks:
+        from dask.array.lib.stride_tricks import sliding_window_view
+
+        most = int(8 * BLOCK_VALUES / math.prod(max(size / step, 1) for size, step in grid.values()))
+        if math.prod(values.chunksize) > most:  # Dask may copy a chunk's windows, however much they overlap.
+            values = values.rechunk("auto", block_size_limit=most * values.itemsize)
+        view = sliding_window_view(values, sizes, axes, automatic_rechunk=False)
+    else:
+        view = np.lib.stride_tricks.sliding_window_view(values, sizes, axes)
+    coords = {name: coord for name, coord in field.coords.items() if not set(coord.dims) & set(grid)}
+    windows = xr.DataArray(view, coords, (*field.dims, *(f"_{dim}" for dim in grid)))
+    return windows.isel({dim: slice(None, None, step) for dim, step in zip(grid, steps, strict=True)}), centres
 
 
 def _status(estimator: Estimator, data: Collection, extrapolate: bool) -> NDArray:
