@@ -53,7 +53,7 @@ def estimatemap(
         field, options["dims"] = xr.DataArray(values, dims=names[: values.ndim]), names[: values.ndim]
     field = labelled.replicated(field)
     dims = _dims(field, inputs.replicate, len(window), options.get("dims") or inputs.dims, bool(options.get("dims")))
-    if np.shape(stride) not in ((), (len(window),)):
+    if np.asarray(stride).shape not in ((), (len(window),)):
         raise ValueError(f"stride must be an integer, or one for each of the grid's {len(window)} axes; got {stride!r}")
     steps = window if stride is None else np.broadcast_to(stride, len(window)).tolist()
     windows, centres = _windows(field, dict(zip(dims, zip(window, steps, strict=True), strict=False)))

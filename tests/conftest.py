@@ -41,3 +41,16 @@ def engine(engine_name):
     ne.set_engine(engine_name)
     yield engine_name
     ne.set_engine(None)
+
+
+@pytest.fixture(scope="module")
+def client():
+    """A Dask cluster of two processes on loopback. A job that kills two of them fails."""
+    import dask
+    from distributed import Client, LocalCluster
+
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    with dask.config.set({"distributed.scheduler.allowed-failures": 1}):
+        cluster = LocalCluster(**options, dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False})
+    with cluster, Client(cluster) as result:
+        yield result
