@@ -1,0 +1,68 @@
+"""Our side, through public calls only: python ours.py FOLDER EPOCHS ENGINE TASK."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+import numpy as np
+from shared import fields, median_seconds, say, values
+
+import pyneuralestimators as ne
+from pyneuralestimators import models, nn
+
+
+def vignette() -> nn.DeepSet:
+    pool = nn.MaxPool((2, 2))
+    psi = nn.Chain(nn.Conv((3, 3), 32, "relu"), pool, nn.Conv((3, 3), 64, "relu"), pool, nn.Flatten())
+    return nn.DeepSet(psi, nn.Chain(nn.Dense(64, "relu"), nn.Dense(1)))
+
+
+def slides() -> nn.DeepSet:
+    psi = nn.Chain(nn.Dense(128, "relu"), nn.Dense(128, "relu"), nn.Dense(256, "relu"))
+    return nn.DeepSet(psi, nn.Chain(nn.Dense(128, "relu"), nn.Dense(2)))
+
+
+def pairs(folder: str, part: str) -> tuple[Any, Any]:
+    theta, Z = (values(folder, f"pairs.{name}_{part}").reshape(-1, 2) for name in ("theta", "Z"))
+    return theta, np.split(Z, np.cumsum(values(folder, f"pairs.m_{part}").astype(int))[:-1])
+
+
+def simulation(K: int) -> None:
+    """The seconds for a field, from the built-in model and from a Cholesky factor for each draw."""
+    model, rng = models.GaussianProcess((16, 16)), np.random.default_rng(1)
+    theta, cells = model.prior(K, rng), np.indices((16, 16)).reshape(2, -1).T / 15
+    distances = np.linalg.norm(cells[:, None] - cells, axis=-1)
+
+    def plain() -> list:
+        return [np.linalg.cholesky(np.exp(distances / -t)) @ rng.standard_normal(256) for t in theta[:, 0]]
+
+    say(ours=median_seconds(lambda: model.simulate(theta, rng), 3) / K, plain=median_seconds(plain, 3) / K)
+
+
+def main(folder: str, epochs: int, engine: str, task: str) -> None:
+    if task == "simulation":
+        return simulation(1000)
+    ne.set_engine(engine)
+    if engine == "torch":
+        import torch  # noqa: F401  The peers' clocks start after their imports too.
+    gridded = task in ("vignette", "cnn")
+    (theta_train, Z_train), (theta_val, Z_val) = ((fields if gridded else pairs)(folder, p) for p in ("train", "val"))
+    options: dict[str, Any] = {"epochs": epochs, "seed": 1, "use_gpu": False, "verbose": False}
+    if task == "cnn":
+        estimator = ne.PointEstimator(nn.cnn(), bounds=[(0, 0.4)])
+    else:
+        encoding = ne.Censoring(tau=(0.5, 0.99)) if task == "censored" else None
+        estimator = ne.PointEstimator(vignette() if gridded else slides(), encoding=encoding)
+        options |= {"batchsize": 32, "learning_rate": 5e-4}
+    train, start = ne.train, time.perf_counter()
+    estimator = train(estimator, theta_train=theta_train, theta_val=theta_val, Z_train=Z_train, Z_val=Z_val, **options)
+    training, history = time.perf_counter() - start, estimator.history[1:]
+    say(training=training, seconds=history["seconds"].tolist(), errors=history["validation_risk"].tolist())
+    if gridded:
+        say(estimate=median_seconds(lambda: ne.estimate(estimator, Z_val[:1], use_gpu=False), 501))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), *sys.argv[3:])

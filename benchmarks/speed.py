@@ -1,0 +1,256 @@
+"""Our speed beside that of NeuralEstimators.jl, BayesFlow and sbi: python benchmarks/speed.py [rows...] [--quick].
+
+Each side runs alone, in a new process, on the same cores and the same ready-made data. BayesFlow and sbi are looked for
+in the interpreter that --peers names: pip install torch bayesflow==2.0.12 jax sbi==0.28.1.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+import math
+import re
+import shutil
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from peers.shared import TARGET
+from processes import CORES, Unavailable, duration, hardware, lines, print_table, report
+
+from pyneuralestimators import models
+from pyneuralestimators.engines import julia_environment
+
+PEERS = Path(__file__).parent / "peers"
+UPSTREAM_TARGET = 0.021
+NOTES = """
+- The gridded task is the range of a 16 × 16 Gaussian field, with K = {K}. Errors are mean absolute errors on one
+  validation set, read at the end of each epoch. Upstream prints three decimals, so it gets the benefit of rounding.
+- The rows against upstream's `train` have the same network, batches of 32 and a rate of 5e-4 on both sides; our own
+  defaults are 64 and 5e-3. An epoch includes validation, and is the median of those after the first.
+- The slides' network trains on 100 to 1500 pairs a data set. Upstream is given them censored; we rank and censor on the
+  clock, at new levels each epoch.
+- Both Julia sides have one BLAS thread and {threads} of Julia's for convolutions, and the reverse for dense networks.
+- `cnn()` trains with our defaults, but for `epochs=4`. BayesFlow and sbi share a small convolutional network, batches
+  of 64 and a rate of 5e-3. Their clocks include compilation, and leave out imports and the finding of their errors.
+- One estimate is the median of many calls, with the vignette's network for us and for upstream.
+- "Over" marks a side that stopped short of the error, at the time shown.
+"""
+
+
+@dataclass(frozen=True)
+class Figure:
+    seconds: float
+    note: str = ""
+    reached: bool = True
+
+    def __str__(self) -> str:
+        return f"{'' if self.reached else 'over '}{duration(self.seconds)}{self.note}"
+
+
+class Sides:
+    """Runs each side once, when a row first needs it."""
+
+    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
+        self.folder, self.threads, self.quick = folder, options.threads, options.quick
+        self.peers, self.rows = options.peers, options.rows
+        self.K = 1024 if self.quick else 25_000
+        self.ours, self.peer, self.upstream = _once(self._ours), _once(self._peer), _once(self._upstream)
+        rng, grid, copula = np.random.default_rng(1), models.GaussianProcess((16, 16)), models.W()
+        for part, fields, sets in (("train", self.K, 64 if self.quick else 256), ("val", self.K // 10, 32)):
+            ranges, theta = grid.prior(fields, rng), copula.prior(sets, rng)
+            Z = copula.simulate(theta, rng, m=(100, 1500))
+            arrays = {"grid.theta": ranges, "grid.Z": grid.simulate(ranges, rng), "pairs.theta": theta}
+            for name, array in (arrays | {"pairs.Z": np.concatenate(Z), "pairs.m": list(map(len, Z))}).items():
+                np.asarray(array, np.float32).tofile(folder / f"{name}_{part}")
+
+    def _julia(self, dense: bool) -> tuple[julia_environment.Environment, dict[str, int]]:
+        found = julia_environment.find()
+        if isinstance(found, str):
+            raise Unavailable("Julia is absent")
+        julia, blas = (1, self.threads) if dense else (self.threads, 1)
+        return found, {"JULIA_NUM_THREADS": julia, "OPENBLAS_NUM_THREADS": blas}
+
+    def _ours(self, engine: str, task: str) -> dict[str, Any]:
+        environment = self._julia(task in ("uneven", "censored"))[1] if engine == "julia" else {}
+        command = [sys.executable, PEERS / "ours.py", self.folder, 4 if task == "cnn" else 3, engine, task]
+        return report(command, 1 if task == "simulation" else self.threads, environment)
+
+    def _peer(self, name: str) -> dict[str, Any]:
+        probe = f"import importlib.util as u; print('{{}}' if u.find_spec({name!r}) else '')"
+        if not shutil.which(self.peers) or not report([self.peers, "-c", probe], 1):
+            raise Unavailable(f"{name} is absent")
+        epochs = 2 if self.quick else {"bayesflow": 6, "sbi": 30}[name]  # BayesFlow's rate falls over its epochs.
+        command = [self.peers, PEERS / f"with_{name}.py", self.folder, epochs]
+        return report(command, self.threads, {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"})
+
+    def _upstream(self, *tasks: str) -> dict[str, Any]:
+        """For each task, what its log says of each epoch and when."""
+        found, environment = self._julia("uneven" in tasks or "censored" in tasks)
+        chasing = tasks == ("vignette",) and "start" in self.rows and not self.quick
+        command = [found.executable, "--startup-file=no", f"--project={found.project}", PEERS / "upstream.jl"]
+        result: dict[str, Any] = {}
+        with closing(lines([*command, self.folder, 100 if chasing else 3, *tasks], self.threads, environment)) as log:
+            for seconds, line in log:
+                if line.startswith("Task: "):
+                    run = result[line.split()[1]] = {"ends": [], "errors": [], "seconds": []}
+                elif line.startswith("{"):
+                    run |= json.loads(line)
+                elif epoch := re.search(r"Validation risk: (\S+).*Epoch time: (\S+)", line):
+                    for name, value in {"ends": seconds, "errors": epoch[1], "seconds": epoch[2]}.items():
+                        run[name].append(float(value))
+                    if chasing and len(run["ends"]) > 2 and min(run["errors"]) <= UPSTREAM_TARGET:
+                        break
+        return result
+
+    def direct(self, task: str) -> dict[str, Any]:
+        """Upstream's dense tasks share a process, to compile once."""
+        dense = [name for name in ("uneven", "censored") if name in self.rows]
+        return self.upstream(*(dense if task in dense else [task]))[task]
+
+    def importing(self, module: str) -> Figure:
+        script = f"from time import perf_counter as t; s = t(); import {module}; print('{{\"s\": %r}}' % (t() - s))"
+        return Figure(statistics.median(report([sys.executable, "-c", script], self.threads)["s"] for _ in range(5)))
+
+
+def _once(function: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    """A cache that remembers failures too."""
+    results: dict[tuple, Any] = {}
+
+    def cached(*arguments: str) -> dict[str, Any]:
+        if arguments not in results:
+            try:
+                results[arguments] = function(*arguments)
+            except Unavailable as error:
+                results[arguments] = error
+        if isinstance(results[arguments], Unavailable):
+            raise results[arguments]
+        return results[arguments]
+
+    return cached
+
+
+def epoch(run: dict[str, Any]) -> Figure:
+    return Figure(statistics.median(run["seconds"][1:]))
+
+
+def until(run: dict[str, Any], clock: str, error: float = math.inf) -> Figure:
+    """The time at which the first epoch with that error ended: by the log, or else back from the end of training."""
+    hit = next((i for i, value in enumerate(run["errors"]) if value <= error), None)
+    last = len(run["errors"]) - 1 if hit is None else hit
+    seconds = run["ends"][last] if "ends" in run else run[clock] - sum(run["seconds"][last + 1 :])
+    note = f" (error {run['errors'][last]:.3g} at epoch {last + 1})" if error < math.inf else ""
+    return Figure(seconds, note, hit is not None)
+
+
+Row = tuple[str, str, float, Callable[[], Figure], Callable[[], Figure]]
+"""The work, the peer, the least ratio of its time to ours, and the two measurements."""
+
+
+def epochs(s: Sides, task: str, work: str, target: float) -> Iterator[Row]:
+    ours, theirs = (lambda: epoch(s.ours("julia", task))), (lambda: epoch(s.direct(task)))
+    yield f"Julia engine, an epoch {work}", "upstream's `train`", target, ours, theirs
+
+
+def first(s: Sides) -> Iterator[Row]:
+    ours, theirs = (lambda: until(s.ours("julia", "vignette"), "reported")), (lambda: until(s.direct("vignette"), ""))
+    yield "Julia engine, from a new process to the end of the first epoch", "upstream's `train`", 3, ours, theirs
+
+
+def start(s: Sides, engine: str, target: float) -> Iterator[Row]:
+    yield (
+        f"{engine} with `cnn()`, from a new process to error {UPSTREAM_TARGET}",
+        "upstream, the vignette's network",
+        target,
+        lambda: until(s.ours(engine.lower(), "cnn"), "reported", UPSTREAM_TARGET),
+        lambda: until(s.direct("vignette"), "", UPSTREAM_TARGET),
+    )
+
+
+def training(s: Sides, peer: str) -> Iterator[Row]:
+    yield (
+        f"torch with `cnn()`, training time to error {TARGET}",
+        peer,
+        5,
+        lambda: until(s.ours("torch", "cnn"), "training", TARGET),
+        lambda: until(s.peer(peer.lower()), "training", TARGET),
+    )
+
+
+def estimate(s: Sides, engine: str) -> Iterator[Row]:
+    work, ours = f"{engine}, one `estimate`", lambda: Figure(s.ours(engine.lower(), "vignette")["estimate"])
+    yield work, "BayesFlow", 50, ours, lambda: Figure(s.peer("bayesflow")["estimate"])
+    yield work, "upstream", 1 / 3, ours, lambda: Figure(s.direct("estimate")["estimate"])
+
+
+def simulation(s: Sides) -> Iterator[Row]:
+    def side(name: str) -> Callable[[], Figure]:
+        return lambda: Figure(s.ours("torch", "simulation")[name])
+
+    yield "A 16 × 16 field with its own range, one thread", "a Cholesky factor a draw", 4, side("ours"), side("plain")
+
+
+def importing(s: Sides) -> Iterator[Row]:
+    ours, theirs = (functools.partial(s.importing, module) for module in ("pyneuralestimators", "numpy"))
+    yield "`import pyneuralestimators`", "`import numpy`", 1 / 3, ours, theirs
+
+
+ROWS: dict[str, Callable[[Sides], Any]] = {
+    "epoch": lambda s: epochs(s, "vignette", "of the vignette's network", 1.5),
+    "uneven": lambda s: epochs(s, "uneven", "of the slides' network, on data sets of uneven size", 6),
+    "censored": lambda s: epochs(s, "censored", "of the slides' network, on censored data", 15),
+    "first": first,
+    "start": lambda s: [*start(s, "torch", 10), *start(s, "Julia", 3)],
+    "training": lambda s: [*training(s, "BayesFlow"), *training(s, "sbi")],
+    "estimate": lambda s: [*estimate(s, "torch"), *estimate(s, "Julia")],
+    "simulation": simulation,
+    "import": importing,
+}
+
+
+def cells(row: Row) -> list[str]:
+    work, peer, target, *sides = row
+    figures: list[Figure | Unavailable] = []
+    for side in sides:
+        try:
+            figures.append(side())
+        except Unavailable as error:
+            figures.append(error)
+    (ours, theirs), ratio, met = figures, "", ""
+    if isinstance(ours, Figure) and isinstance(theirs, Figure) and ours.reached:
+        times = theirs.seconds / ours.seconds
+        ratio = f"{'' if theirs.reached else 'over '}{times:.3g} ×"
+        met = "yes" if times >= target else "**no**" if theirs.reached else "unknown"
+    elif isinstance(ours, Figure) and not ours.reached:
+        met = "**no**"
+    return [work, peer, str(ours), str(theirs), ratio, f"≥ {target:.3g} ×", met]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all")
+    parser.add_argument("--quick", action="store_true", help="few data, to see that each side runs")
+    parser.add_argument("--threads", type=int, default=min(2, len(CORES)), help="the cores for each side")
+    parser.add_argument("--peers", default=sys.executable, help="a Python that has BayesFlow and sbi")
+    options = parser.parse_args()
+    options.rows = options.rows or list(ROWS)
+    if unknown := set(options.rows) - ROWS.keys():
+        parser.error(f"the rows are {', '.join(ROWS)}; got {unknown.pop()!r}")
+    with tempfile.TemporaryDirectory() as folder:
+        sides = Sides(Path(folder), options)
+        header = ["Work", "Against", "Ours", "Theirs", "Theirs / ours", "Target", "Met"]
+        print_table(header, (cells(row) for name in options.rows for row in ROWS[name](sides)))
+    print(f"\n{hardware(options.threads)}.\n{NOTES.format(K=f'{sides.K:,}', threads=options.threads)}")
+    if options.quick:
+        print("With --quick, the data are too few for these figures to count.")
+
+
+if __name__ == "__main__":
+    main()
