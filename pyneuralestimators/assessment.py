@@ -34,15 +34,13 @@ from .posterior import draws
 class Assessment:
     """The tables that ``assess`` gives. ``k`` numbers the distinct parameter vectors and ``j`` the data sets of each.
 
-    ============== ================================================================================
-    Estimator      Columns of ``estimates``
-    ============== ================================================================================
-    Point          m, k, j, parameter, estimate, truth; with intervals also lower, upper, α
-    Interval       m, k, j, parameter, lower, upper, truth, α
-    Quantile       m, k, j, parameter, prob, estimate, truth
-    Posterior      as for a point estimator; ``samples`` has parameter, truth, draw, value, k, j
-    Classifier     m, k, j, model, probability, estimate (the chosen model), truth
-    ============== ================================================================================
+    | Estimator | Columns of ``estimates`` |
+    |---|---|
+    | Point | m, k, j, parameter, estimate, truth; with intervals also lower, upper, α |
+    | Interval | m, k, j, parameter, lower, upper, truth, α |
+    | Quantile | m, k, j, parameter, prob, estimate, truth |
+    | Posterior, ratio | as for a point estimator; ``samples`` has parameter, truth, draw, value, k, j |
+    | Classifier | m, k, j, model, probability, estimate (the chosen model), truth |
 
     Counts start at 1, as in R. Named estimators add the column ``estimator``, and censoring levels the column ``tau``.
     """

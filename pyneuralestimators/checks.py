@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -48,3 +50,13 @@ def settle(instance: object, **fields: Any) -> None:
     """Store checked fields on a frozen dataclass."""
     for name, value in fields.items():
         object.__setattr__(instance, name, value)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the user's line, however deep inside the package this is called."""
+    frame, depth, level = sys._getframe(), 1, 1
+    while frame.f_back:
+        frame, depth = frame.f_back, depth + 1
+        if frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+            level = depth
+    warnings.warn(message, category, stacklevel=level + 1)

@@ -56,33 +56,24 @@ def EM(
 ) -> EMResult:
     """The MAP estimate from incomplete data, by iterating θ ← MAP(``nsims`` completions of Z drawn given θ).
 
-    Parameters
-    ----------
-    Z
-        One data set, with NaN or masked gaps, or a list of data sets.
-    estimator
-        A neural MAP estimator, or a function ``f(Z_completed, theta)`` that returns ``(d,)``.
-    simulateconditional
-        ``simulateconditional(Z, theta, rng, nsims)`` is handed one data set as it was given, and ``theta`` as ``(d,)``.
-        It returns ``(nsims, *replicate)`` for a bare replicate and ``(nsims · m, *replicate)`` for m of them.
-    theta_0
-        The start, ``(d,)``, or ``(K, d)`` for a start to each data set.
-    nsims, niterations
-        The number of completions in an iteration, and the most iterations to run.
-    tolerance, nconsecutive
-        A run stops once every parameter has been settled for ``nconsecutive`` iterations: either it is within the
-        relative ``tolerance`` of the limit of the iterates, or its drift has ended and only Monte Carlo noise moves it.
-        A run that does not stop gives a warning. ``tolerance=0`` runs every iteration.
-    burnin
-        How many of the first iterates to disregard at the least. Those that still drift are left out in any case.
-    replicate_ndim
-        The number of axes of one replicate. It matters only for data without gaps, which reach the estimator as
-        ``nsims`` copies and never the simulator. By default it is that of the other data sets' completions or of the
-        neural estimator; failing those, an array of up to two axes is one replicate and any other is a data set.
-    seed
-        With one seed, a data set has the same result alone as anywhere in a list.
-    options
-        Those of ``estimate``, for a neural estimator. ``nsims`` may exceed the m that it was trained on.
+    Args:
+        Z: One data set, with NaN or masked gaps, or a list of data sets.
+        estimator: A neural MAP estimator, or a function ``f(Z_completed, theta)`` that returns ``(d,)``.
+        simulateconditional: ``simulateconditional(Z, theta, rng, nsims)`` is handed one data set as it was given, and
+            ``theta`` as ``(d,)``. It returns ``(nsims, *replicate)`` for a bare replicate, and
+            ``(nsims · m, *replicate)`` for m of them.
+        theta_0: The start, ``(d,)``, or ``(K, d)`` for a start to each data set.
+        nsims: The number of completions in an iteration. It may exceed the m that a network was trained on.
+        niterations: The most iterations to run. A run that has not converged by then gives a warning.
+        tolerance: A parameter is settled when it is within this relative distance of the limit of the iterates, or
+            when its drift has ended and only Monte Carlo noise moves it. Zero runs every iteration.
+        nconsecutive: A run stops once every parameter has been settled for this many iterations.
+        burnin: How many of the first iterates to disregard at the least. Those that drift are left out in any case.
+        replicate_ndim: The number of axes of one replicate. It matters only for data without gaps, which reach the
+            estimator as ``nsims`` copies and never the simulator. By default it is that of the other data sets'
+            completions or of the neural estimator; failing those, an array of up to two axes is one replicate.
+        seed: With one seed, a data set has the same result alone as anywhere in a list.
+        **options: Those of ``estimate``, for a neural estimator.
 
     >>> def complete(Z, theta, rng, nsims):
     ...     return np.where(np.isnan(Z), rng.normal(theta, 1, (nsims, len(Z))), Z)

@@ -87,6 +87,8 @@ class Estimator(_Display):
         bounds, names = self.bounds, self.parameter_names
         if isinstance(bounds, Mapping):
             names = tuple(bounds) if names is None else names
+            if not set(bounds) <= set(names):
+                raise ValueError(f"bounds names {tuple(bounds)}, but the parameters are {tuple(names)}")
             bounds = [bounds.get(name, (None, None)) for name in names]
         names = None if names is None else checks.names("parameter_names", names)
         bounds = None if bounds is None else _bounds(bounds)
@@ -158,7 +160,7 @@ class PointEstimator(Estimator):
     >>> from pyneuralestimators import nn
     >>> PointEstimator(nn.mlp(), bounds={"sigma": (0, None)})
     PointEstimator
-      network: mlp(width=64, depth=3)
+      network: mlp(width=32, depth=3)
       parameters: sigma in [0, inf]
       training: none yet
     """

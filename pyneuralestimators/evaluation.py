@@ -101,8 +101,7 @@ def read(estimator: Estimator, Z: Any, X: Any, options: Options) -> tuple[Collec
 
     def plain(z: Any) -> Any:
         dims = labelled.data_dims(z, replicate, fit.inputs.dims, options.get("dims"))
-        z = z if labelled.REPLICATE in z.dims else z.expand_dims(labelled.REPLICATE)
-        z = z.transpose(..., labelled.REPLICATE, *dims).data
+        z = labelled.replicated(z).transpose(..., labelled.REPLICATE, *dims).data
         return z.reshape(-1, *z.shape[-1 - len(dims) :])
 
     if labelled.is_labelled(Z):

@@ -71,6 +71,8 @@ def logratio(estimator: Estimator | Ensemble, Z: Any, grid: Any, X: Any = None, 
 def todatatree(draws: Any, parameter_names: Any = None) -> xr.DataTree:
     """Draws from ``sampleposterior`` as the ``posterior`` group of a tree, with one chain, which ArviZ reads.
 
+    Before ArviZ 1.0, pass the tree through ``arviz.from_datatree``.
+
     Each parameter is a variable. The draws for several data sets have the dimension ``dataset``, or those of the
     xarray that they came from.
     """

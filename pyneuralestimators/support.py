@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import checks
 from .data import Sets
 from .inputs import Inputs, Prepared
 
@@ -53,7 +53,10 @@ class Support:
 
     @classmethod
     def of(cls, facts: NDArray, summaries: NDArray) -> Support:
-        typical = np.quantile(summaries, [0.001, 0.5, 0.999], axis=0) if len(summaries) >= FEWEST else None
+        typical = None
+        if len(summaries) >= FEWEST:
+            typical = np.quantile(summaries, [0.001, 0.5, 0.999], axis=0)
+            typical += (typical - typical[1]) * 70 / len(summaries)  # A small sample falls short of these quantiles.
         return cls(np.array([facts.min(axis=0), facts.max(axis=0)]), len(facts), typical)
 
     def widened(self, facts: NDArray) -> Support:
@@ -123,11 +126,10 @@ def warn_of_scores(scores: NDArray) -> None:
     """Warn of mild cases, unless they are no more than the one in a thousand that chance gives."""
     flagged = np.flatnonzero(scores > MILD)
     if len(flagged) > len(scores) // 200:
-        warnings.warn(
+        checks.warn(
             f"{len(flagged)} of {len(scores)} data sets (the first is {flagged[0]}) lie beyond nearly all the "
             "training data, so their estimates may be poor; outlierscore gives a score for each",
             ExtrapolationWarning,
-            stacklevel=2,
         )
 
 
@@ -144,9 +146,8 @@ def warn_of_piles(estimates: NDArray, edges: NDArray, names: tuple[str, ...]) ->
     for side, beyond in (("lower", estimates < edges[0]), ("upper", estimates > edges[1])):
         for name, count in zip(names, beyond.sum(axis=0), strict=True):
             if count >= max(5, 0.4 * len(estimates)):
-                warnings.warn(
+                checks.warn(
                     f"{count} of {len(estimates)} estimates of {name} are piled on the {side} bound of the prior; "
                     "the true values may lie beyond it",
                     ExtrapolationWarning,
-                    stacklevel=2,
                 )

@@ -41,7 +41,8 @@ def _layer(node: Node, statistics: bool = False) -> str:
         case "Parallel":
             return f"Parallel(vcat, {', '.join(map(_layer, node['layers']))})"
         case "DeepSet":
-            S = f"({''.join(f'{name},' for name in node['S'])})" if statistics and node["S"] else "nothing"
+            names = node["S"] if statistics and node["S"] else ["nothing"]
+            S = names[0] if len(names) == 1 else f"z -> vcat({', '.join(f'{name}(z)' for name in names)})"
             return f"DeepSet({_layer(node['psi'])}, {_layer(node['phi'])}, {node['aggregate']}; S = {S})"
         case "Dense":
             return f"Dense({node['inputs']} => {node['outputs']}, {activation})"

@@ -57,16 +57,16 @@ class cnn:
 class mlp:
     """A network for replicates that are numbers or vectors.
 
-    ``depth`` dense layers of ``width`` units act on each replicate. Their average goes through two dense layers of
-    twice that width, with log m where m varies in training.
+    ``depth`` dense layers of ``width`` units act on each replicate, and the last is squared. The logarithms of
+    their averages go through two dense layers of 128 units, with log m where m varies in training.
     """
 
-    width: int = 64
+    width: int = 32
     depth: int = 3
 
     def __post_init__(self) -> None:
         checks.settle(self, width=checks.integer("width", self.width), depth=checks.integer("depth", self.depth))
 
     def expand(self, shape: Shape, outputs: int, masked: bool) -> DeepSet:
-        psi = Chain(*[Dense(self.width, "relu")] * self.depth)
-        return DeepSet(psi, perceptron(outputs, 2 * self.width, 2, "swish"), S="logsamplesize")
+        psi = Chain(*[Dense(self.width, "relu")] * (self.depth - 1), Dense(self.width, "abs2"))
+        return DeepSet(psi, perceptron(outputs, 128, 2, "swish"), "logmean", "logsamplesize")

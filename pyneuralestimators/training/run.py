@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import losses
+from .. import checks, losses
 from ..data import BLOCK_VALUES, Collection
 from ..engines.base import Batch
 from ..estimators import Ensemble, Estimator, ModelClassifier, QuantileEstimator, RatioEstimator, members_of
@@ -73,6 +72,8 @@ def run(
         size += batch.rows.size
         kept = [*kept, (batch, target)] if size < 32 * BLOCK_VALUES else []
     theta, facts, summaries = map(np.concatenate, zip(*survey, strict=True))
+    if fit.inputs.masked and not facts[:, 1].any():
+        raise ValueError("the encoding is Masking(), but the training data have no gaps; make some with removedata")
     edges = None if isinstance(start, ModelClassifier) else prior_edges(theta)
     prior = sources.prior(PRIOR_DRAWS) if isinstance(start, RatioEstimator) else None
 
@@ -103,7 +104,7 @@ def run(
         raise
     scores = trainer.progress.scores
     if not trainer.pretrained and scores[1:].min() >= scores[0]:
-        warnings.warn("training did not improve on the random initial weights; check learning_rate", stacklevel=3)
+        checks.warn("training did not improve on the random initial weights; check learning_rate")
     if folder:
         folder.finish(result)
     return result
@@ -134,10 +135,9 @@ def calibrated(estimator: E, sources: Sources, evaluator: Evaluator, seed: int) 
         outputs.append(unconstrained(estimator, evaluator.unchecked(), data))
     theta = np.concatenate(thetas)
     if len(theta) < fewest_for(first.probs):
-        warnings.warn(
+        checks.warn(
             f"the levels {first.probs} need {fewest_for(first.probs)} held-back data sets to calibrate, and there are "
             f"{len(theta)}; they are uncalibrated until you call calibrate",
-            stacklevel=3 if isinstance(estimator, Ensemble) else 4,
         )
         return estimator
     return with_shifts(estimator, theta, np.concatenate(outputs))
