@@ -64,8 +64,9 @@ class Inputs:
     def scaled_to(self, sample: Sequence[Sets], rng: np.random.Generator) -> Inputs:
         """With the scales that standardise ``sample``."""
         encoded = [self._encode(sets, rng) for sets in sample]
-        rows = np.concatenate([np.moveaxis(rows, 1, -1).reshape(-1, rows.shape[1]) for rows, *_ in encoded])
-        rows = rows[rng.integers(len(rows), size=2**16)] if len(rows) > 2**16 else rows
+        rows = np.concatenate([np.moveaxis(rows, 1, -1) for rows, *_ in encoded])
+        n = math.prod(rows.shape[:-1])
+        rows = rows[np.unravel_index(rng.integers(n, size=2**16) if n > 2**16 else np.arange(n), rows.shape[:-1])]
         extra = np.concatenate([extra for *_, extra, _ in encoded])
         return replace(self, data_scale=Affine.standardising(rows), set_scale=Affine.standardising(extra))
 
