@@ -114,9 +114,8 @@ def test_estimate_is_lazy_and_runs_on_the_cluster(sets, estimator, client, chunk
 def test_a_map_runs_on_the_cluster(client):
     rng = np.random.default_rng(1)
     theta = normal_prior(256, rng)
-    estimator = quick(
-        ne.PointEstimator(nn.cnn(channels=2)), **fixed(theta, rng.normal(theta[..., None, None], 1, (256, 1, 4, 4)))
-    )
+    Z = rng.normal(theta[..., None, None], 1, (256, 1, 4, 4))
+    estimator = quick(ne.PointEstimator(nn.cnn()), **fixed(theta, Z), batchsize=8)
     field = xr.DataArray(rng.normal(size=(20, 30)), dims=("y", "x"))
     lazy = ne.estimatemap(estimator, field.chunk(x=11), 3)
     xr.testing.assert_allclose(lazy.compute(scheduler=client), ne.estimatemap(estimator, field, 3), atol=1e-5)
