@@ -1,0 +1,29 @@
+"""The Python snippets of the manual run, page by page."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import pyneuralestimators as ne
+
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = [(page, False) for page in ("index", "shapes", "incomplete", "uncertainty", "porting")]
+
+
+@pytest.mark.parametrize(("page", "julia"), [*PAGES, pytest.param("porting", True, marks=pytest.mark.julia)])
+def test_snippets_run(page, julia, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    space = {}
+    for snippet in re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(encoding="utf-8"), re.DOTALL):
+        if julia or not snippet.startswith("# needs Julia"):
+            exec(compile(snippet, f"{page}.md", "exec"), space)
+    plt.close("all")
+    assert any(isinstance(value, ne.estimators.Estimator) and value.fit for value in space.values())
+
+
+def test_every_public_name_exists_and_is_documented():
+    for space in (ne, ne.nn, ne.models):
+        for name in space.__all__:
+            assert getattr(space, name).__doc__, name
