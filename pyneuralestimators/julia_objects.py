@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -140,21 +141,19 @@ def _fitted(estimator: Estimator, fields: list[tuple[str, NDArray]], replicate: 
         inputs = inputs_for(estimator, data, None)
         data = data if inputs.deepset else replace(several(example[:, :1]), X=data.X)
         inputs = inputs.scaled_to(list(data.blocks()), np.random.default_rng(0))
-    inputs, shapes, problem = unscaled(inputs), [array.shape for _, array in fields], ""
-    # The number of parameters is the size of one of the arrays, if it is not known.
+    inputs, shapes, problems = unscaled(inputs), [array.shape for _, array in fields], []
     known = len(estimator.names or estimator.bounds or ())
-    for d in [known] if known else sorted({size for shape in shapes for size in shape if size <= 100}):
-        candidate = (
-            estimator if estimator.names else replace(estimator, parameter_names=[f"θ{j + 1}" for j in range(d)])
-        )
-        candidate = expanded(candidate, inputs)
+    for d in [known] if known else range(1, 65):  # With no names, the number of parameters is the one that fits.
+        names = [f"θ{j + 1}" for j in range(d)]
+        candidate = expanded(estimator if estimator.names else replace(estimator, parameter_names=names), inputs)
         try:
             wanted = list(design(candidate, inputs).plan.shapes)
         except ValueError as error:
-            problem = problem or str(error)
+            problems.append((math.inf, str(error)))
             continue
         if wanted == shapes:
             link = Link.onto(bounds_of(candidate), Affine.identity(d), compress)
             return replace(candidate, fit=Fit(join_weights([a for _, a in fields]), inputs, link), calibration=None)
-        problem = f"the network has {sum(map(math.prod, wanted))} weights, in arrays shaped {wanted}"
+        problems.append((-sum(map(operator.eq, wanted, shapes)), f"the network has the arrays {wanted}"))
+    problem = min(problems, key=operator.itemgetter(0))[1]
     raise ValueError(f"the state does not fit: {problem}. A network that fits has the arrays {shapes}")

@@ -61,7 +61,7 @@ class FluxNetwork:
         loss = objective.kind, objective.table, objective.source
         block = call("block", self._net, batch.rows, batch.m, batch.X, target, *loss, seed)
         for sets, rows in batch.spans(size):
-            call(name, self._net, block, sets.start, sets.stop, rows.start, rows.stop, *more)
+            call(name, self._net, block, sets.start, sets.stop, rows.start, *more)
         return np.array(call("total", block))
 
     def risk(self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int) -> NDArray:

@@ -7,14 +7,16 @@ module PyNeuralEstimators
 
 using Flux
 using NeuralEstimators
+using LinearAlgebra: mul!
 using Statistics: mean
-import BSON, Logging, NNlib, Optimisers, PrecompileTools, Random, Zygote
+import BSON, ForwardDiff, Logging, NNlib, Optimisers, PrecompileTools, Random, Zygote
 
 const NE = NeuralEstimators
 
 include("layers.jl")
 include("arrays.jl")
 include("backprop.jl")
+include("rules.jl")
 include("losses.jl")
 include("network.jl")
 include("source.jl")

@@ -8,7 +8,7 @@ struct NormalisedConv{W, B}
     weight::W
     bias::B
 end
-NormalisedConv(kernel::Tuple, channels::Int) = NormalisedConv(zeros(Float32, kernel..., 1, channels), zeros(Float32, channels))
+NormalisedConv(kernel::Tuple, n::Int) = NormalisedConv(zeros(Float32, kernel..., 1, n), zeros(Float32, n))
 Flux.@layer NormalisedConv
 
 "The data, their mask, the kernel, the constant, and the dimensions of the convolution."

@@ -47,3 +47,31 @@ function loss(o::Objective{:source}, head, t, y)
     value isa Real || error("the loss must return one number, such as a mean; got a $(typeof(value))")
     return [value]
 end
+
+"The loss, and the gradients of `factor` times its mean for the head and for the summaries."
+function differentiate(o::Objective, head, t, y, factor::Float64)
+    losses, back = pullback((head, t) -> loss(o, head, t, y), head, t)
+    return losses, back(fill!(similar(losses), factor / length(losses)))...
+end
+
+# Point estimators and classifiers do without Zygote, and so start at once.
+const Plain = Union{Objective{:absolute}, Objective{:squared}, Objective{:tanh}, Objective{:crossentropy}}
+
+function differentiate(o::Plain, ::typeof(identity), t, y, factor::Float64)
+    losses = loss(o, identity, t, y)
+    return losses, nothing, slope(o, t, y) .* Float32(factor / (length(losses) * size(t, 2)))
+end
+
+function link_slope(o::Objective, v)
+    s = sigmoid.(o.shift .+ o.gain .* v)
+    return @. o.gain * (o.linear + o.logistic * s * (1 - s) + o.soft * s)
+end
+
+slope(o::Objective{:absolute}, v, y) = sign.(link(o, v) .- y) .* link_slope(o, v)
+slope(o::Objective{:squared}, v, y) = 2 .* (link(o, v) .- y) .* link_slope(o, v)
+slope(::Objective{:crossentropy}, v, y) = softmax(v) .- y
+
+function slope(o::Objective{:tanh}, v, y)
+    error = link(o, v) .- y
+    return (1 .- tanh.(sum(o.level .* abs.(error); dims = 1)) .^ 2) .* o.level .* sign.(error) .* link_slope(o, v)
+end

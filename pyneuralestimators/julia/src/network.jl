@@ -8,6 +8,8 @@ mutable struct Network
     arrays::Vector{Any}
     trained::Vector{Any}
     adam::Any
+    tape::Tape
+    separable::Bool     # whether a batch may be cut into pieces
 end
 
 function Network(@nospecialize(estimator), gpu::Bool)
@@ -20,7 +22,8 @@ function Network(@nospecialize(estimator), gpu::Bool)
     end
     trained = filter!(array -> eltype(array) <: AbstractFloat, arrays(estimator, trainable_children))
     adam = Optimisers.init(Optimisers.Adam(), device(zeros(Float32, sum(length, trained; init = 0))))
-    return Network(estimator, body, head, device, arrays(estimator), trained, adam)
+    separable = !gpu && !any(part -> part isa BatchNorm, parts(estimator))
+    return Network(estimator, body, head, device, arrays(estimator), trained, adam, Tape(), separable)
 end
 
 "Whether CUDA.jl and cuDNN.jl are installed and have a device."
@@ -45,15 +48,18 @@ function packed(net::Network, rows::Int, m::Int, X::Int)
 end
 
 function outputs(net::Network, data::Packed, stop::Bool)
+    tape = rewind!(net.tape)
     if stop
         summary = net.estimator.summary_network
-        return summary isa DeepSet ? Flux.flatten(pooled(summary, data)) : forward(summary, data)
+        return summary isa DeepSet ? Flux.flatten(pooled(summary, data, tape)) : forward(summary, data, tape)
     end
-    t = forward(net.body, data)
+    t = forward(net.body, data, tape)
     return net.head isa Union{IntervalEstimator, QuantileEstimator} ? net.head(t) : t
 end
 
-evaluate(net::Network, rows::Int, m::Int, X::Int, stop::Bool) = Array{Float32}(outputs(net, packed(net, rows, m, X), stop))
+function evaluate(net::Network, rows::Int, m::Int, X::Int, stop::Bool)
+    return Array{Float32}(outputs(net, packed(net, rows, m, X), stop))
+end
 
 function conditional(net::Network, summaries::Int, values::Int)
     t, x = net.device(fetch_array(Float32, summaries)), net.device(fetch_array(Float32, values))
@@ -78,16 +84,31 @@ end
 
 total(b::Block) = Vector{Float64}(Array(b.total))
 
-"The data sets `first + 1` to `last`, whose rows are `start + 1` to `stop`, and their targets."
-function batch(b::Block, first::Int, last::Int, start::Int, stop::Int)
-    sets = (first + 1):last
-    return Packed(columns(b.data.rows, (start + 1):stop), b.data.m[sets], b.data.X[:, sets]), b.target[:, sets]
+"""
+The data sets `first + 1` to `last`, whose rows follow the row `start`, in pieces. Each piece is data and targets.
+
+On the CPU a large batch is cut up, so that its activations stay in the cache. That needs a loss that is a mean over
+data sets, and a network that treats each alone.
+"""
+function pieces(net::Network, b::Block, first::Int, last::Int, start::Int)
+    rows, m = b.data.rows, b.data.m
+    cells = prod(size(rows)[1:(end - 2)]; init = 1)
+    limit = net.separable && isnothing(b.objective.source) ? (cells == 1 ? 2^11 : 2^14 ÷ cells) : typemax(Int)
+    result, count = Any[], 0
+    for k in (first + 1):last
+        count += m[k]
+        count >= limit || k == last || continue
+        sets = (first + 1):k
+        push!(result, (Packed(columns(rows, (start + 1):(start + count)), m[sets], b.data.X[:, sets]), b.target[:, sets]))
+        first, start, count = k, start + count, 0
+    end
+    return result
 end
 
-function risk!(net::Network, b::Block, first::Int, last::Int, start::Int, stop::Int)
-    data, y = batch(b, first, last, start, stop)
-    b.total = b.total .+ loss(b.objective, net.head, forward(net.body, data), y) .* (last - first)
-    return nothing
+function risk!(net::Network, b::Block, first::Int, last::Int, start::Int)
+    for (data, y) in pieces(net, b, first, last, start)
+        b.total = b.total .+ loss(b.objective, net.head, forward(net.body, data, rewind!(net.tape)), y) .* size(y, 2)
+    end
 end
 
 "Run `f` on the stream `rng` in place of the default one, which is what Flux's layers draw from."
@@ -102,27 +123,26 @@ function with_rng(f, rng::Random.Xoshiro)
     end
 end
 
-function step!(net::Network, b::Block, first::Int, last::Int, start::Int, stop::Int, rate::Float64, factor::Float64, clip::Float64)
-    data, y = batch(b, first, last, start, stop)
-    grads = Grads()
-    t, back = with_rng(() -> backprop(net.body, data, grads, false), b.rng)
-    losses, dhead, dt = with_rng(() -> differentiate(b.objective, net.head, t, y, factor), b.rng)
-    gather!(grads, net.head, dhead)
-    back(dense(t, dt))
-    update!(net, grads, rate, Float32(clip))
-    b.total = b.total .+ losses .* (last - first)
+function step!(net::Network, b::Block, first::Int, last::Int, start::Int, rate::Float64, factor::Float64, clip::Float64)
+    tape = net.tape
+    empty!(tape.gradients)
+    with_rng(b.rng) do
+        for (data, y) in pieces(net, b, first, last, start)
+            t, back = backprop(net.body, data, rewind!(tape), false)
+            losses, dhead, dt = differentiate(b.objective, net.head, t, y, factor * size(y, 2) / (last - first))
+            gather!(tape, net.head, dhead)
+            back(dense(t, dt))
+            b.total = b.total .+ losses .* size(y, 2)
+        end
+    end
+    update!(net, rate, Float32(clip))
     return nothing
 end
 
-function differentiate(o::Objective, head, t, y, factor::Float64)
-    losses, back = Zygote.pullback((head, t) -> loss(o, head, t, y), head, t)
-    return losses, back(fill!(similar(losses), factor / length(losses)))...
-end
-
-function update!(net::Network, grads::Grads, rate::Float64, clip::Float32)
+function update!(net::Network, rate::Float64, clip::Float32)
     gradient, runs = zero(net.adam[1]), spans(Int[length(array) for array in net.trained])
     for (array, run) in zip(net.trained, runs)
-        haskey(grads, array) && copyto!(gradient, first(run), grads[array], 1, length(run))
+        haskey(net.tape.gradients, array) && copyto!(gradient, first(run), net.tape.gradients[array], 1, length(run))
     end
     net.adam, change = adam!(net.adam, gradient, rate, clip)
     for (array, run) in zip(net.trained, runs)

@@ -22,7 +22,7 @@ value_of(source::String) = get!(() -> single(run_source(workspace(), source)), V
 loss_from(source::String) = get!(() -> run_source(session(), source), VALUES, source)
 single(@nospecialize(x)) = any(array -> eltype(array) == Float64, arrays(x)) ? Base.invokelatest(f32, x) : x
 
-symbols(x) = x isa Symbol ? Set([x]) : x isa Expr ? mapreduce(symbols, union!, x.args; init = Set{Symbol}()) : Set{Symbol}()
+symbols(x) = x isa Symbol ? Set([x]) : mapreduce(symbols, union!, x isa Expr ? x.args : (); init = Set{Symbol}())
 
 "The names that a statement gives a value to."
 function targets(x)
@@ -30,8 +30,11 @@ function targets(x)
     name(x) = x isa Expr && x.head != :tuple && !isempty(x.args) ? name(x.args[1]) : symbols(x)
     x.head in (:(=), :function) && return name(x.args[1])
     x.head == :struct && return name(x.args[2])
-    x.head == :macrocall || (x.head == :call && endswith(string(x.args[1]), '!')) || return mapreduce(targets, union!, x.args; init = Set{Symbol}())
-    return union!(symbols(x), mapreduce(targets, union!, x.args))
+    inner = mapreduce(targets, union!, x.args; init = Set{Symbol}())
+    if x.head == :macrocall || (x.head == :call && endswith(string(x.args[1]), '!'))  # These may change their arguments.
+        union!(inner, (part for part in x.args[2:end] if part isa Symbol))
+    end
+    return inner
 end
 
 "Run `source` in the session. Returns its value, and the source with the earlier statements that it depends on."
@@ -77,15 +80,18 @@ function describe(@nospecialize(x), source::String)
     x isa QuantileEstimator && !isnothing(x.i) && error("a QuantileEstimator of a full conditional is not supported")
     known = x isa Union{PointEstimator, IntervalEstimator, QuantileEstimator, PosteriorEstimator, RatioEstimator}
     all_parts = x isa Union{AbstractArray, Tuple, NamedTuple, AbstractDict} ? Any[] : parts(x)
-    known || (!(x isa NeuralEstimator) && any(part -> part isa Union{Dense, Conv, CrossCor, DeepSet}, all_parts)) || return ""
+    network = !(x isa NeuralEstimator) && any(part -> part isa Union{Dense, Conv, CrossCor, DeepSet}, all_parts)
+    known || network || return ""
     VALUES[source] = single(deepcopy(x))
     kind = x isa PosteriorEstimator ? nameof(typeof(x.q)) : known ? nameof(typeof(x)) : :Network
     ranks = [ndims(part.weight) - 2 for part in all_parts if part isa Union{Conv, CrossCor, NormalisedConv}]
     linear_input = all(layer -> layer isa Union{Dense, Conv, CrossCor}, first_layers(known ? x.summary_network : x))
     final = last_layer(x)
-    linear_output = final isa Dense ? final.σ === identity : x isa IntervalEstimator ? x.c === identity : known && final === x
+    linear_output = final isa Dense ? final.σ === identity :
+        x isa IntervalEstimator ? x.c === identity : known && final === x
     deepset = any(part -> part isa DeepSet, all_parts)
-    return join([kind, get(ranks, 1, 0), deepset, linear_input, linear_output, (hasproperty(x, :probs) ? x.probs : [])...], " ")
+    probs = hasproperty(x, :probs) ? x.probs : []
+    return join([kind, get(ranks, 1, 0), deepset, linear_input, linear_output, probs...], " ")
 end
 
 "The shape of the output for one data set of `rows`, then the shape of each array; a line each."

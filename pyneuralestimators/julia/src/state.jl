@@ -6,7 +6,7 @@ function state_bytes(estimator)
     return take!(buffer)
 end
 
-const ELEMENTS = Dict("Float16" => Float16, "Float32" => Float32, "Float64" => Float64, "Int32" => Int32, "Int64" => Int64)
+const ELEMENTS = Dict(string(T) => T for T in (Float16, Float32, Float64, Int32, Int64))
 
 """
 The numeric arrays of a state: a line for each with its field's name and its shape, and all their values.

@@ -1,4 +1,5 @@
 # One step and one evaluation for each common layer and loss, so that they compile at installation.
+# Nothing here may reach Zygote: see `pullback`.
 
 function exercise(estimator, shape::Tuple, kinds::Vector{String}, outputs::Int, targets::Int = outputs)
     kept = Any[]
@@ -14,29 +15,40 @@ function exercise(estimator, shape::Tuple, kinds::Vector{String}, outputs::Int, 
         set_optimiser!(net, address(optimiser(net)))
         for kind in kinds
             b = block(net, data..., address(rand(Float32, targets, 2)), kind, address(ones(Float32, outputs, 9)), "", 1)
-            risk!(net, b, 0, 2, 0, 3)
-            step!(net, b, 0, 2, 0, 3, 1.0e-3, 1.0, 2.0)
-            step!(net, b, 0, 2, 0, 3, 1.0e-3, 1.0, 2.0)
+            risk!(net, b, 0, 2, 0)
+            risk!(net, b, 0, 2, 0)  # Now adding to a total.
+            net.head === identity && step!(net, b, 0, 2, 0, 1.0e-3, 1.0, 2.0)
             total(b)
         end
         t = evaluate(net, data..., false)
         evaluate(net, data..., true)
-        estimator isa Union{PosteriorEstimator, RatioEstimator} && conditional(net, address(t), address(rand(Float32, 1, 2)))
+        if estimator isa Union{PosteriorEstimator, RatioEstimator}
+            conditional(net, address(t), address(rand(Float32, 1, 2)))
+        end
     end
 end
 
 PrecompileTools.@compile_workload quietly() do
     ϕ(n) = Chain(Dense(n + 1 => 2, swish), Dense(2 => 2, relu), Dense(2 => 2, softplus), Dense(2 => 2))
     averaged(layers...) = Chain(layers..., GlobalMeanPool(), Flux.flatten)
-    vectors = DeepSet(Chain(Dense(1 => 2, relu), Dense(2 => 2, tanh)), ϕ(2))
+    vectors = DeepSet(Chain(Dense(1 => 2, relu), Dense(2 => 2, tanh), Dense(2 => 2, abs2)), ϕ(2))
     exercise(PointEstimator(vectors, identity), (1,), ["absolute", "squared", "tanh", "crossentropy"], 2)
 
-    paths = averaged(Conv((2, 2), 2 => 1, abs2)), averaged(NormalisedConv((3, 3), 1)),
-    averaged(Conv((3, 3), 2 => 1, relu; stride = (1, 1), pad = (0, 0, 0, 0)), MaxPool((2, 2); stride = (2, 2)), Conv((1, 1), 1 => 1), Conv((1, 1), 1 => 1, abs2))
+    pooling = Conv((3, 3), 2 => 1, relu; stride = (1, 1), pad = (0, 0, 0, 0)), MaxPool((2, 2); stride = (2, 2))
+    paths = averaged(NormalisedConv((3, 3), 1)), averaged(Conv((2, 2), 2 => 1), Conv((2, 2), 1 => 1, abs2)),
+        averaged(pooling...)
     exercise(PointEstimator(DeepSet(Parallel(vcat, paths...), ϕ(3), logmean), identity), (6, 6, 2), ["absolute"], 2)
+
+    series = averaged(Conv((2,), 1 => 2, relu; stride = (1,), pad = (0, 0)), Conv((2,), 2 => 2, abs2))
+    exercise(PointEstimator(DeepSet(series, ϕ(2)), identity), (6, 1), ["absolute"], 2)
 
     exercise(IntervalEstimator(vectors, 1, 2), (1,), ["quantile"], 2)
     exercise(QuantileEstimator(vectors, 1, 2), (1,), ["quantile"], 3)
     exercise(PosteriorEstimator(vectors, GaussianMixture(1, 2)), (1,), ["density"], 1)
     exercise(RatioEstimator(vectors, 1, 2), (1,), ["contrast"], 1, 2)
+
+    source = "psi = Chain(Conv((3, 3), 1 => 2, relu), MaxPool((2, 2)), Flux.flatten)\nDeepSet(psi, Chain(Dense(2, 1)))"
+    describe(PointEstimator(vectors, identity), source)
+    targets(Meta.parseall(source))
+    empty!(VALUES)
 end
