@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 import sys
@@ -41,6 +42,8 @@ def call(name: str, *arguments: Any) -> Any:
     with _lock:
         if name not in _functions:
             _functions[name] = getattr(_start(), name)
+        if threading.current_thread() is not threading.main_thread():
+            _share_event_loop()
         arrays = {i: np.ascontiguousarray(a) for i, a in enumerate(arguments) if isinstance(a, np.ndarray)}
         headers = {i: np.array([a.ctypes.data, a.ndim, *a.shape], np.int64) for i, a in arrays.items()}
         try:
@@ -50,6 +53,12 @@ def call(name: str, *arguments: Any) -> Any:
     raise JuliaError(f"in Julia: {message}")
 
 
+@functools.cache
+def _share_event_loop() -> None:
+    """Otherwise only Julia's first thread does I/O, and a print or a warning from another waits for it for ever."""
+    sys.modules["juliacall"].Base.seval("ccall(:jl_enter_threaded_region, Cvoid, ())")
+
+
 def _start() -> Any:
     global _process
     if _package is not None:
@@ -57,44 +66,67 @@ def _start() -> Any:
     main = threading.current_thread() is threading.main_thread()
     found = None
     if "juliacall" not in sys.modules:
+        if _process is not None:  # Julia would crash if it were initialised again.
+            raise RuntimeError("the start of Julia failed or was interrupted, and cannot be repeated; restart Python")
         found = julia_environment.install()
         _check_openssl(found.julia)
     elif not main and _process is None:
         raise RuntimeError("juliacall was imported directly, so call juliaeval('') in the main thread first")
     _process = os.getpid()
     if main:
-        with _signals_kept():
+        with _ctrl_c_put_off():
             _load(found)
         return _package
+    return _start_in_thread(found)
+
+
+def _start_in_thread(environment: Environment | None) -> Any:
+    """Julia's first thread must outlive all use of it, and the caller's may not."""
     result: Future = Future()
 
     def host() -> None:
-        """Julia's first thread must outlive all use of it, and the caller's may not."""
         try:
-            _load(found)
+            _load(environment)
             result.set_result(_package)
         except BaseException as error:
             result.set_exception(error)
         threading.Event().wait()
 
+    def flush(status: int) -> None:
+        if os.getpid() == _process:
+            juliacall.Base.seval("flush(stdout); flush(stderr)")
+
     threading.Thread(target=host, name="julia", daemon=True).start()
-    return result.result()
+    package, juliacall = result.result(), sys.modules["juliacall"]
+    # juliacall calls this at exit. Julia's own hook hangs in the main thread, and in the host it crashes Python.
+    juliacall.CONFIG["lib"].jl_atexit_hook = flush
+    return package
 
 
 @contextlib.contextmanager
-def _signals_kept() -> Iterator[None]:
-    """Put Ctrl-C off, as half a start cannot be repeated, and unblock the signals that a threaded Julia blocks."""
-    pressed, handler = [], signal.getsignal(signal.SIGINT)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, []) if os.name == "posix" else None
-    signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+def _ctrl_c_put_off() -> Iterator[None]:
+    """Until the start is over, as half of one cannot be repeated."""
+    pressed = []
+    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, signal.SIG_DFL if handler is None else handler)
-        if mask is not None:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if pressed:
             signal.raise_signal(signal.SIGINT)
+
+
+@contextlib.contextmanager
+def _signals_taken_back() -> Iterator[None]:
+    """A threaded Julia claims Ctrl-C and blocks other signals. Unlike ``signal.signal``, this works in any thread."""
+    handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(signal.SIGINT)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, []) if os.name == "posix" else None
+    try:
+        yield
+    finally:
+        ctypes.pythonapi.PyOS_setsig(signal.SIGINT, ctypes.c_void_p(handler))
+        if mask is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _load(environment: Environment | None) -> None:
@@ -110,14 +142,11 @@ def _load(environment: Environment | None) -> None:
             defaults["PYTHON_JULIACALL_HANDLE_SIGNALS"] = "yes"  # Its collector stops threads with a signal.
     defaults = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(defaults)
-    # A threaded Julia claims Ctrl-C. Unlike the signal module, the C API can take it back from any thread.
-    handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(signal.SIGINT)
     try:
-        with warnings.catch_warnings():
+        with _signals_taken_back(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch was imported before juliacall")  # The tests cover that order.
             import juliacall
     finally:
-        ctypes.pythonapi.PyOS_setsig(signal.SIGINT, ctypes.c_void_p(handler))
         for name in defaults:
             del os.environ[name]
     # An environment that juliapkg did not make need not list our package: it is found beside this file.

@@ -1,5 +1,6 @@
 """What the tests run in fresh processes. A start of Julia is slow, so one job makes many observations."""
 
+import contextlib
 import copy
 import faulthandler
 import importlib
@@ -99,7 +100,7 @@ def interrupted(simulating):
         return time.time() - float(finger.communicate()[0]), error.estimator, toys.quick().fit.weights
 
 
-def interrupted_start(estimator):
+def interrupted_start(function, *arguments):
     """Ctrl-C just as Julia's library is loaded."""
     fingers = []
 
@@ -109,10 +110,16 @@ def interrupted_start(estimator):
 
     sys.addaudithook(hook)
     try:
-        ne.estimate(estimator, FIELDS)
+        function(*arguments)
     except KeyboardInterrupt:
         return fingers[0].wait() == 0
     return False
+
+
+def broken_start():
+    with contextlib.suppress(Exception):
+        interrupted_start(ne.juliaeval, "1")
+    assert ne.juliaeval("1") == 1
 
 
 def from_threads(estimator):
@@ -124,7 +131,7 @@ def from_threads(estimator):
         for _ in range(3):
             results.append(ne.estimate(copy.deepcopy(estimator), FIELDS))
             if "juliacall" in sys.modules:
-                ne.juliaeval("GC.gc(false)")
+                ne.juliaeval('GC.gc(false); print(stderr, "."); sleep(0.001)')
         return results
 
     with ThreadPoolExecutor(4) as pool:
@@ -149,7 +156,7 @@ def daily_work(number, first):
     report, estimator = {}, joblib.load("estimator.joblib")
 
     def observe(what, function, *arguments, **options):
-        faulthandler.dump_traceback_later(400, exit=True)  # A hang shows where it is.
+        faulthandler.dump_traceback_later(200, exit=True)  # A hang shows where it is.
         try:
             report[what] = function(*arguments, **options)
         except Exception as error:
@@ -158,10 +165,12 @@ def daily_work(number, first):
 
     if first == "imports":
         neighbours()
-        observe("interrupted start", interrupted_start, estimator)
+        if number == "0":
+            observe("interrupted start", interrupted_start, ne.estimate, estimator, FIELDS)
+        ne.estimate(estimator, FIELDS)
     observe("threads", from_threads, estimator)
     observe("neighbours", neighbours)
-    observe("shared seed", long_run, epochs=100, stopping_epochs=1, verbose=first == "imports")
+    observe("shared seed", toys.quick, epochs=100, stopping_epochs=1, verbose=first == "imports")
     observe("own seed", toys.quick, seed=int(number), savepath=f"run{number}")
     observe("bad input", toys.quick, **toys.fixed(np.zeros(8), np.zeros((12, 3))))
     observe("Ctrl-C in training", interrupted, simulating=False)

@@ -55,7 +55,15 @@ def test_four_threads_get_the_right_estimates_from_the_first_call(batch):
 
 
 def test_ctrl_c_does_not_break_the_start_of_julia(batch, engine_name):
-    assert seen(batch, "interrupted start") == [engine_name == "julia"] * 2
+    assert seen(batch, "interrupted start") == [engine_name == "julia"]
+
+
+@pytest.mark.julia
+def test_a_start_that_ctrl_c_does_break_gives_an_error_and_no_crash():
+    """With several threads, Julia itself answers the signal while it starts."""
+    child = jobs.start("broken_start", PYNEURALESTIMATORS_ENGINE="julia", JULIA_NUM_THREADS="2")
+    stderr = child.communicate(timeout=600)[1]
+    assert child.returncode == 0 or "restart Python" in stderr, stderr
 
 
 def test_julia_has_the_threads_that_were_asked_for(batch, engine_name):
