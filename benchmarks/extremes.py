@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def intervals() -> None:
     report("n from 100 to 1500", table)
     for column, name, ends in (("m", "n", (100, 1500)), ("tau", "τ", TAU)):
         edges = np.linspace(*ends, 4)
-        for low, high in zip(edges, edges[1:], strict=False):
+        for low, high in itertools.pairwise(edges):
             report(f"{name} from {low:.4g} to {high:.4g}", table[table[column].between(low, high)])
     point = fitted("W")
     theta, Z, tau = cases(MODELS["W"], 2000)

@@ -118,11 +118,15 @@ def other_models() -> None:
             row([simulator.__name__, *cells])
 
 
+def for_em() -> Any:
+    """The default estimator, trained on at m = nsims = 30."""
+    options = {"m": 30, "K": 1500, "epochs": 6, "batchsize": 16, "learning_rate": 2e-3}
+    return trained("cnn-30", default(None), sampler=MODEL.prior, simulator=MODEL.simulate, **options)
+
+
 def gaps() -> None:
-    """300 fields a row. EM uses cnn() trained at m = nsims = 30, on 30 epochs of 2000 data sets."""
-    estimator = ne.PointEstimator(nn.cnn(), bounds=MODEL.bounds)
-    options = {"m": 30, "K": 2000, "epochs": 30, "batchsize": 16}
-    estimator = trained("cnn-30", estimator, sampler=MODEL.prior, simulator=MODEL.simulate, **options)
+    """300 fields a row."""
+    estimator = for_em()
     print(f"Training for EM took {seconds['cnn-30']:.0f} s.\n")
     masking = ["Masking, trained on random", "Masking, trained on clouds"]
     header("Gaps", "Exact median", *masking, "Exact MAP", "EM", "EM to exact MAP", "Converged")

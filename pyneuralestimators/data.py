@@ -154,17 +154,16 @@ class Collection:
         return result
 
 
-def stack_or_list(Z: Any, name: str) -> Any:
-    """``Z`` as one array, or as a list of arrays where their shapes differ. An array on disk stays there."""
+def _arrays(Z: Any, name: str) -> Any:
+    """``Z`` as one array or a list of them, with no copy. An array on disk stays there."""
     if isinstance(Z, list | tuple) and len(Z) and np.ndim(Z[0]) > 0:
-        parts = [numbers(part, f"data set {k} of {name}") for k, part in enumerate(Z)]
-        return np.stack(parts) if len({part.shape for part in parts}) == 1 else parts
+        return [numbers(part, f"data set {k} of {name}") for k, part in enumerate(Z)]
     return Z if is_a(Z, "dask.array", "Array") or isinstance(Z, np.ma.MaskedArray) else numbers(Z, name)
 
 
 def several(Z: Any, name: str = "Z") -> Collection:
     """Read ``(K, m, *replicate)``, or a list of K data sets."""
-    Z = stack_or_list(Z, name)
+    Z = _arrays(Z, name)
     if isinstance(Z, list):
         replicate, m = Z[0].shape[1:], np.array([len(z) if z.ndim else 0 for z in Z])
         for k, z in enumerate(Z):
@@ -183,7 +182,9 @@ def several(Z: Any, name: str = "Z") -> Collection:
 
 def any_form(Z: Any, replicate: tuple[int, ...], largest_m: int) -> tuple[Collection, bool]:
     """Read several data sets, one, or one bare replicate, given the shape of a replicate. True means just one."""
-    Z = stack_or_list(Z, "Z")
+    Z = _arrays(Z, "Z")
+    if isinstance(Z, list) and Z[0].ndim != len(replicate) + 1 and len({z.shape for z in Z}) == 1:
+        Z = np.stack(Z)  # These are replicates, or the rows of one.
     if isinstance(Z, list) or not Z.size:
         data, single = several(Z), False
     else:

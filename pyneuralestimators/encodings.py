@@ -24,8 +24,8 @@ class Masking:
 class Standardising:
     """Each data set is centred on the mean of its observed values and divided by their standard deviation.
 
-    The estimates then do not depend on the units or the level of the data. Standardising real data by hand is not
-    the same: the network must have seen simulations that were treated alike.
+    The estimates then do not depend on the units or the level of the data, which all channels must share.
+    Standardising real data by hand is not the same: the network must have seen simulations that were treated alike.
     """
 
     def __call__(self, sets: Sets) -> Sets:

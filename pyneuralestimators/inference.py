@@ -74,6 +74,14 @@ def estimate_completions(estimator: Any, completions: Sequence[NDArray], **optio
     if fit.support and not evaluator.extrapolate:
         for sets in several([z[: fit.support.largest_m] for z in completions], "the completed data").blocks():
             fit.support.check(sets, fit.inputs.prepare(sets))
+        if data.m.max() > fit.support.limits()[1, 0]:
+            some = sets.split()[0]
+            once, twice = estimates(estimator, evaluator.unchecked(), several([some, np.concatenate([some, some])]))
+            if (np.abs(once - twice) > 1e-3 * np.maximum(fit.link.sd, np.abs(once - fit.link.mean))).any():
+                raise ValueError(
+                    f"the network does not simply average over replicates, so it cannot take m = {data.m.max()} "
+                    f"completions after training at m up to {fit.support.largest_m}; lower nsims, or train at that m"
+                )
     return estimates(estimator, evaluator.unchecked(), data)
 
 

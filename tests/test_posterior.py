@@ -35,7 +35,7 @@ def test_a_skewed_posterior_at_a_bound_is_recovered_and_never_left(engine):
     estimator = quick(ne.PosteriorEstimator(nn.mlp(), bounds=(0.1, 1)), **data, K=5000, epochs=12)
     Z, grid = 0.11 * norm.ppf(np.linspace(0.1, 0.9, 5)), np.linspace(0.1, 1, 2000)
     draws = ne.sampleposterior(estimator, Z, 10_000, seed=1)
-    assert draws.shape == (10_000, 1) and 0.1 <= draws.min() and draws.max() <= 1
+    assert draws.shape == (10_000, 1) and draws.min() >= 0.1 and draws.max() <= 1
     assert distance(draws, grid, norm.logpdf(Z[:, None], 0, grid).sum(axis=0)) < 0.07
 
 

@@ -139,20 +139,28 @@ def train(
         return sources.simulated(reader, feed, K_val if held is None else len(held), held)
 
     root = int(np.random.default_rng(seed).integers(2**63))
-    ensemble, results = isinstance(estimator, Ensemble), []
+    ensemble = isinstance(estimator, Ensemble)
+    results: list[Any] = []
     whole = Path(savepath, "ensemble.npz") if savepath is not None and ensemble else None
     if whole and whole.exists() and not overwrite:
         raise FileExistsError(
             f"{str(whole)!r} is a finished run; load it, choose another folder, or pass overwrite=True"
         )
-    for j, member in enumerate(members):
-        path = savepath if whole is None else whole.with_name(f"estimator{j + 1}")
-        folder = None if path is None else Folder(path, overwrite)
-        own = int(stream(root, Stream.MEMBER, j).integers(2**63))
-        own = folder.found.seed if folder and folder.found and seed is None else own
-        data = read(member, own)
-        settings = Settings(loss, *schedule, stopping_epochs, engine, own)
-        results.append(run(data, settings, folder, standardise, use_gpu, verbose))
+    try:
+        for j, member in enumerate(members):
+            path = savepath if whole is None else whole.with_name(f"estimator{j + 1}")
+            folder = None if path is None else Folder(path, overwrite)
+            own = int(stream(root, Stream.MEMBER, j).integers(2**63))
+            own = folder.found.seed if folder and folder.found and seed is None else own
+            data = read(member, own)
+            settings = Settings(loss, *schedule, stopping_epochs, engine, own)
+            results.append(run(data, settings, folder, standardise, use_gpu, verbose))
+            if whole:  # One that is being overwritten must not block a resume.
+                whole.unlink(missing_ok=True)
+    except BaseException as error:
+        if results:  # The members that were finished, and any start on the next.
+            error.estimator = Ensemble(results + ([error.estimator] if hasattr(error, "estimator") else []))  # type: ignore[attr-defined]
+        raise
     if not ensemble:
         return results[0]
     result = calibrated(Ensemble(results), data, Evaluator(engine, use_gpu), own)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .. import checks, losses
 from ..data import BLOCK_VALUES, Collection
 from ..engines.base import Batch
-from ..estimators import Ensemble, Estimator, ModelClassifier, QuantileEstimator, RatioEstimator, members_of
+from ..estimators import Estimator, ModelClassifier, QuantileEstimator, RatioEstimator, members_of
 from ..evaluation import Evaluator
 from ..inputs import Inputs
 from ..intervals import E, fewest_for, with_shifts

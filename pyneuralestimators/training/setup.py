@@ -27,6 +27,9 @@ def initialised(
         merged = {name: old.where(old.gain > 0, getattr(scaled, name)) for name, old in scales.items()}
         return replace(estimator, fit=replace(estimator.fit, inputs=replace(inputs, **merged)), calibration=None)
     network = estimator.network
+    normalised = isinstance(network, nn.Layer) and any(isinstance(part, nn.NormalisedConv) for part in network.parts())
+    if normalised and not inputs.masked:
+        raise ValueError("NormalisedConv needs the masks that encoding=Masking() gives; pass the gaps as NaN")
     if not standardise or (isinstance(network, nn.JuliaNetwork) and not network.linear_input):
         scaled = unscaled(scaled)
     elif isinstance(network, nn.JuliaNetwork):

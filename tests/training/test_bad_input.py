@@ -86,6 +86,7 @@ def test_bad_arguments(untouched, change, message):
         (nn.DeepSet(nn.Chain(nn.Conv(2, 4), nn.Dense(3)), nn.Dense(2)), "put Flatten"),
         (nn.DeepSet(nn.Chain(nn.Conv(4, 4), nn.Flatten()), nn.Dense(2)), r"does not fit the grid of \(3,\)"),
         (ne.PointEstimator(small(2), encoding=ne.Masking()), "no gaps.*removedata"),
+        (nn.DeepSet(nn.Chain(nn.NormalisedConv(3, 2), nn.Flatten()), nn.Dense(2)), "needs the masks"),
         ("PointEstimator(network)", "takes an estimator"),
     ],
 )
@@ -160,3 +161,17 @@ def test_a_loss_is_never_ignored():
 def test_bad_descriptions(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_a_failure_in_an_ensemble_keeps_the_members_that_were_finished():
+    done = []
+
+    def simulator(theta, rng):
+        done.append(len(theta))
+        if sum(done) > 2 * (257 + 2 * 512) + 10:
+            raise KeyboardInterrupt
+        return normal_mean(theta, rng)
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        quick(ne.Ensemble([ne.PointEstimator(small())] * 3), sampler=normal_prior, simulator=simulator)
+    assert [len(member.history) for member in caught.value.estimator.members] == [3, 3]

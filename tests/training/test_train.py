@@ -78,7 +78,7 @@ def test_a_parameter_in_small_units_is_not_neglected_beside_one_in_large_units()
     }
     estimator = quick(nn.mlp(), **data, K=2000, epochs=6)
     assert_allclose(
-        ne.estimate(estimator, np.tile([1.0, -1.0], (4, 1)) + [[0.3], [-0.3], [0.1], [-0.1]]) / units,
+        ne.estimate(estimator, np.add([1.0, -1.0], [[0.3], [-0.3], [0.1], [-0.1]])) / units,
         [1, -1],
         atol=0.15,
     )

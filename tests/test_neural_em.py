@@ -1,0 +1,64 @@
+"""EM with a network as its M-step."""
+
+import exact
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from toys import quick
+
+import pyneuralestimators as ne
+from pyneuralestimators import nn
+
+MODEL = ne.models.GaussianProcess((16, 16))
+
+
+def trained(network, m, **options):
+    estimator = ne.PointEstimator(network, bounds=MODEL.bounds, parameter_names=MODEL.parameter_names)
+    return quick(estimator, sampler=MODEL.prior, simulator=MODEL.simulate, m=m, **options)
+
+
+def gappy(K):
+    return ne.removedata(MODEL.simulate(np.linspace(0.1, 0.25, K), 0), 0.25, 0)
+
+
+@pytest.fixture(scope="module")
+def mode():
+    first = trained(nn.cnn(), 1, K=5000, epochs=5)
+    return quick(first, sampler=MODEL.prior, simulator=MODEL.simulate, m=5, K=1500, batchsize=16, learning_rate=2e-3)
+
+
+def test_many_data_sets_land_near_the_exact_map_in_one_call(engine, mode):
+    Z = gappy(6)
+    result = ne.EM(list(Z), mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
+    assert result.converged.all() and result.parameter_names == ("range",)
+    assert np.abs(result.estimate[:, 0] - exact.posterior(Z).map()).mean() < 0.015
+    alone = ne.EM(Z[3], mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
+    assert_allclose(alone.estimate, result.estimate[3], atol=1e-3)
+
+
+@pytest.mark.parametrize("m", [1, (1, 3)])
+def test_a_network_trained_on_few_replicates_averages_over_a_hundred_completions(m):
+    estimator, Z = trained(nn.cnn(), m, K=2000, epochs=4), gappy(1)[0, 0]
+    result = ne.EM(Z, estimator, MODEL.simulateconditional, 0.3, nsims=100, seed=1, verbose=False)
+    assert result.converged
+    assert_allclose(result.estimate, exact.posterior(Z[None]).map(), atol=0.03)
+
+
+def test_data_with_no_gaps_are_estimated_directly(mode):
+    Z = MODEL.simulate(0.2, 0)[0]
+    for data in (Z, Z[0]):
+        result = ne.EM(data, mode, MODEL.simulateconditional, 0.1, nsims=5, verbose=False)
+        assert_allclose(result.estimate, ne.estimate(mode, np.repeat(Z, 5, axis=0)), atol=1e-6)
+
+
+def test_what_the_network_cannot_be_trusted_with_is_refused(mode):
+    Z, options = gappy(1)[0], {"simulateconditional": MODEL.simulateconditional, "theta_0": 0.1, "verbose": False}
+    with pytest.raises(ValueError, match="far from all the training data"):
+        ne.EM(Z + 273, mode, **options)
+    with pytest.raises(ValueError, match="m = 2, outside the trained range of 5 to 5"):
+        ne.EM(Z, mode, nsims=2, **options)
+    summing = nn.DeepSet(nn.Chain(nn.Conv((2, 2), 4, "relu"), nn.Flatten()), nn.Dense(1), "sum")
+    with pytest.raises(ValueError, match="does not simply average"):
+        ne.EM(Z, trained(summing, 1), **options)
+    with pytest.raises(TypeError, match="EM takes a PointEstimator"):
+        ne.EM(Z, ne.IntervalEstimator(nn.cnn()), **options)
