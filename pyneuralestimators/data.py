@@ -124,9 +124,11 @@ class Collection:
 
     def loaded(self, runs: Sequence[NDArray[np.int64]]) -> Collection:
         """Some of ``runs``, in memory."""
-        Z = np.concatenate([self.Z[run[0] : run[-1] + 1] for run in runs]).compute()
+        Z: Any = np.concatenate([self.Z[run[0] : run[-1] + 1] for run in runs])
         index = np.concatenate(runs)
-        return replace(self, Z=Z, m=self.m[index], X=self.X[index], tau=None if self.tau is None else self.tau[index])
+        return replace(
+            self, Z=Z.compute(), m=self.m[index], X=self.X[index], tau=None if self.tau is None else self.tau[index]
+        )
 
     def blocks(self, most: int | None = None) -> Iterator[Sets]:
         if runs := self.runs():  # A chunk is computed once, and not for each block in it.

@@ -145,7 +145,7 @@ def warn_of_piles(estimates: NDArray, edges: NDArray, names: tuple[str, ...]) ->
         return
     for side, beyond in (("lower", estimates < edges[0]), ("upper", estimates > edges[1])):
         for name, count in zip(names, beyond.sum(axis=0), strict=True):
-            if count >= max(5, 0.4 * len(estimates)):
+            if count >= max(5, 0.25 * len(estimates)):
                 checks.warn(
                     f"{count} of {len(estimates)} estimates of {name} are piled on the {side} bound of the prior; "
                     "the true values may lie beyond it",

@@ -25,7 +25,7 @@ rng = np.random.default_rng(1)
 if path:
     field = xr.open_dataset(path)[variable].squeeze().load()
 else:
-    strips = models.GaussianProcess((160, 80), spacing=1).simulate([1, 3, 8], rng)[:, 0]
+    strips = models.GaussianProcess((160, 80), spacing=1, smoothness=1).simulate([1, 2, 4], rng)[:, 0]
     values = ne.removedata(290 + 4 * np.hstack(strips), 0.25, rng, pattern="clouds")
     field = xr.DataArray(values, coords={"y": np.arange(160.0), "x": np.arange(240.0)}, name="simulated")
 ne.plotfields(field).savefig(figures / "maps-field.png")
@@ -33,13 +33,14 @@ ne.plotfields(field).savefig(figures / "maps-field.png")
 # %% [markdown]
 # ## The estimator
 #
-# The range is in the units of the coordinates, and its prior reaches the width of a tile. The level and the variance
-# differ from tile to tile and are of no interest, so `Standardising()` removes them, in training as in use. The
-# simulated gaps are a mixture of kinds, from none up to 70% of a tile.
+# The covariance is Matérn with a smoothness of 1, which suits many physical fields; pass a pair to estimate that too.
+# The range is in the units of the coordinates, and its prior reaches half the width of a tile. The level and the
+# variance differ from tile to tile and are of no interest, so `Standardising()` removes them, in training as in use.
+# The simulated gaps are a mixture of kinds, from none up to 70% of a tile.
 
 # %%
 spacing = tuple(float(abs(field[dim].diff(dim)).mean()) for dim in field.dims)
-model = models.GaussianProcess((16, 16), spacing=spacing, range=(0, 16 * spacing[1]))
+model = models.GaussianProcess((16, 16), spacing=spacing, smoothness=1, range=(0, 8 * spacing[1]))
 
 
 def simulator(theta, rng):
