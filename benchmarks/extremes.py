@@ -55,9 +55,9 @@ def intervals() -> None:
         result = ne.coverage(table)
         row([label, *result["coverage"].round(3), *result["length"].round(3)])
 
-    theta, Z, tau = cases(MODELS["W"], 6000)
+    theta, Z, tau = cases(MODELS["W"], 20_000)
     report("n = 1000", ne.assess(estimator, theta, Z, tau=tau))
-    theta, Z, tau = cases(MODELS["W"], 6000, (100, 1500))
+    theta, Z, tau = cases(MODELS["W"], 20_000, (100, 1500))
     table = ne.assess(estimator, theta, Z, tau=tau).estimates
     report("n from 100 to 1500", table)
     for column, name, ends in (("m", "n", (100, 1500)), ("tau", "τ", TAU)):
@@ -78,7 +78,7 @@ def classifier(*names: str) -> tuple[Any, Any]:
 
 
 def choice() -> None:
-    header("Candidates", "Accuracy for each", "Mean", "Training, s", "Mean on the first 1000 cases", "AIC on those")
+    header("Candidates", "Accuracy for each", "Mean", "Training, s", "Mean on the first 2000 cases", "AIC on those")
     for names in (("W", "HW", "E1", "E2"), ("E2", "E1", "HW", "W"), ("HW", "E1"), ("W", "E2")):
         estimator, candidates = classifier(*names)
         labels, Z, tau = cases(candidates)
@@ -86,8 +86,8 @@ def choice() -> None:
         each = np.array([right[labels == j].mean() for j in range(len(names))])
         likelihood: list[Any] = ["", ""]
         if len(names) == 2:
-            aic = [[models.mle(MODELS[name], Z[k], tau=tau[k]).aic for name in names] for k in range(1000)]
-            likelihood = [right[:1000].mean(), (np.argmin(aic, axis=1) == labels[:1000]).mean()]
+            aic = [[models.mle(MODELS[name], Z[k], tau=tau[k]).aic for name in names] for k in range(2000)]
+            likelihood = [right[:2000].mean(), (np.argmin(aic, axis=1) == labels[:2000]).mean()]
         row(
             [
                 ", ".join(names),

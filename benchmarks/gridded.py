@@ -119,22 +119,26 @@ def other_models() -> None:
 
 
 def for_em() -> Any:
-    """The default estimator, trained on at m = nsims = 30."""
-    options = {"m": 30, "K": 1500, "epochs": 6, "batchsize": 16, "learning_rate": 2e-3}
-    return trained("cnn-30", default(None), sampler=MODEL.prior, simulator=MODEL.simulate, **options)
+    """cnn() on a prior a quarter wider than the model's: with the defaults, and then on at m = nsims = 30."""
+    wide = models.GaussianProcess((16, 16), range=(0, 0.5))
+    data = {"sampler": wide.prior, "simulator": wide.simulate}
+    estimator = trained("wide", ne.PointEstimator(nn.cnn(), bounds=wide.bounds), **data)
+    return trained("wide-30", estimator, **data, m=30, K=1500, epochs=6, batchsize=16, learning_rate=2e-3)
 
 
 def gaps() -> None:
     """300 fields a row."""
     estimator = for_em()
-    print(f"Training for EM took {seconds['cnn-30']:.0f} s.\n")
+    print(f"Training for EM took {seconds['wide'] + seconds['wide-30']:.0f} s.\n")
     masking = ["Masking, trained on random", "Masking, trained on clouds"]
     header("Gaps", "Exact median", *masking, "Exact MAP", "EM", "EM to exact MAP", "Converged")
     for pattern, share in (("random", 0.25), ("block", 0.25), ("random", 0.5), ("clouds", 0.5)):
         theta, Z = cases(300, pattern, share)
         posterior = exact.posterior(Z)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # The last column counts these.
-            em = ne.EM(list(Z), estimator, MODEL.simulateconditional, 0.2, nsims=30, seed=1, verbose=False)
+            em = ne.EM(
+                list(Z), estimator, MODEL.simulateconditional, 0.2, nsims=30, bounds=MODEL.bounds, seed=1, verbose=False
+            )
         masked = [ne.estimate(default(kind), Z) for kind in ("random", "clouds")]
         errors = [
             np.abs(e.ravel() - theta[:, 0]).mean() for e in (posterior.median(), *masked, posterior.map(), em.estimate)

@@ -46,6 +46,15 @@ def levels(probs: Any, count: int | None = None) -> tuple[float, ...]:
     return tuple(values.tolist())
 
 
+def bounds(bounds: Any) -> tuple[tuple[float, float], ...]:
+    pairs = np.atleast_2d(np.array(bounds, dtype=object))
+    if pairs.ndim == 2 and pairs.shape[1] == 2:
+        result = tuple((-np.inf if a is None else float(a), np.inf if b is None else float(b)) for a, b in pairs)
+        if all(a < b for a, b in result):
+            return result
+    raise ValueError(f"bounds must have a pair (lower, upper), with lower < upper, for each parameter; got {bounds!r}")
+
+
 def settle(instance: object, **fields: Any) -> None:
     """Store checked fields on a frozen dataclass."""
     for name, value in fields.items():

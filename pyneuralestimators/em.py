@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import checks
 from .estimators import Ensemble, Estimator, PointEstimator, members_of
 from .evaluation import Options
 from .inference import estimate_completions
@@ -49,6 +50,7 @@ def EM(
     tolerance: float = 0.01,
     nconsecutive: int = 3,
     burnin: int = 2,
+    bounds: ArrayLike | None = None,
     replicate_ndim: int | None = None,
     verbose: bool = True,
     seed: int | np.random.Generator | None = None,
@@ -69,6 +71,8 @@ def EM(
             when its drift has ended and only Monte Carlo noise moves it. Zero runs every iteration.
         nconsecutive: A run stops once every parameter has been settled for this many iterations.
         burnin: How many of the first iterates to disregard at the least. Those that drift are left out in any case.
+        bounds: A pair ``(lower, upper)`` for each parameter, to which the iterates are clipped. A network shrinks
+            away from the edges of its prior, so train it on a wider one and pass the real one here.
         replicate_ndim: The number of axes of one replicate. It matters only for data without gaps, which reach the
             estimator as ``nsims`` copies and never the simulator. By default it is that of the other data sets'
             completions or of the neural estimator; failing those, an array of up to two axes is one replicate.
@@ -102,12 +106,17 @@ def EM(
         for k, (z, start) in enumerate(zip(data_sets, _starts(theta_0, len(data_sets), names), strict=True))
     ]
 
+    d = len(runs[0].estimate)
+    limits = np.transpose(checks.bounds([(None, None)] * d if bounds is None else bounds))
+    if limits.shape != (2, d):
+        raise ValueError(f"bounds must have a pair for each of the {d} parameters; got {bounds!r}")
+
     active = [run for run in runs if not run.observed.all()]
     with tqdm(total=niterations, desc="EM", file=sys.stdout, disable=not (verbose and active)) as progress:
         for iteration in range(1, niterations + 1):
             if not active:
                 break
-            _maximise(estimator, active, lambda run: run.complete(simulateconditional, nsims), options)
+            _maximise(estimator, active, lambda run: run.complete(simulateconditional, nsims), limits, options)
             if tolerance > 0 or iteration > niterations - nconsecutive:
                 for run in active:
                     run.judge(burnin, tolerance, nconsecutive)
@@ -120,7 +129,7 @@ def EM(
     if whole := [run for run in runs if run.observed.all()]:
         if replicate_ndim is None:
             replicate_ndim = _replicate_ndim(estimator, runs)
-        _maximise(estimator, whole, lambda run: run.copies(nsims, replicate_ndim), options)
+        _maximise(estimator, whole, lambda run: run.copies(nsims, replicate_ndim), limits, options)
         for run in whole:
             run.converged, run.estimate, run.standard_error = True, run.path[-1], np.zeros_like(run.path[-1])
 
@@ -212,7 +221,9 @@ class _Run:
         self.converged = self.streak >= nconsecutive
 
 
-def _maximise(estimator: Any, runs: list[_Run], complete: Callable[[_Run], Array], options: Options) -> None:
+def _maximise(
+    estimator: Any, runs: list[_Run], complete: Callable[[_Run], Array], limits: Array, options: Options
+) -> None:
     """The M-step: add an iterate to each run. A network takes all the data sets at once."""
     if callable(estimator):
         estimates: Any = (estimator(complete(run), run.path[-1].copy()) for run in runs)
@@ -225,7 +236,7 @@ def _maximise(estimator: Any, runs: list[_Run], complete: Callable[[_Run], Array
                 f"the estimator must return {len(run.path[0])} finite values, as theta_0 has; got {estimate!r} "
                 f"for {run.name} in iteration {len(run.path)}"
             )
-        run.path.append(theta)
+        run.path.append(np.clip(theta, *limits))
 
 
 class _Verdict(NamedTuple):

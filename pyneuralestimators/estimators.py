@@ -91,7 +91,7 @@ class Estimator(_Display):
                 raise ValueError(f"bounds names {tuple(bounds)}, but the parameters are {tuple(names)}")
             bounds = [bounds.get(name, (None, None)) for name in names]
         names = None if names is None else checks.names("parameter_names", names)
-        bounds = None if bounds is None else _bounds(bounds)
+        bounds = None if bounds is None else checks.bounds(bounds)
         if bounds and names and len(bounds) != len(names):
             raise ValueError(f"bounds has {len(bounds)} pairs for the {len(names)} parameters {names}")
         checks.settle(self, bounds=bounds, parameter_names=names)
@@ -143,15 +143,6 @@ class Estimator(_Display):
         if self.fit.history is not None:
             rows["training"] = f"{len(self.fit.history) - 1} epochs, validation risk {self.fit.history[:, 1].min():.4g}"
         return rows
-
-
-def _bounds(bounds: Any) -> tuple[tuple[float, float], ...]:
-    pairs = np.atleast_2d(np.array(bounds, dtype=object))
-    if pairs.ndim == 2 and pairs.shape[1] == 2:
-        result = tuple((-np.inf if a is None else float(a), np.inf if b is None else float(b)) for a, b in pairs)
-        if all(a < b for a, b in result):
-            return result
-    raise ValueError(f"bounds must have a pair (lower, upper), with lower < upper, for each parameter; got {bounds!r}")
 
 
 class PointEstimator(Estimator):

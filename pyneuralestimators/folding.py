@@ -49,9 +49,12 @@ def _inputs(node: Node, scale: Affine, arrays: list[NDArray]) -> None:
         for layer in node["layers"][: 1 if node["type"] == "Chain" else None]:
             _inputs(layer, scale, arrays)
         return
-    if node["type"] not in ("Dense", "Conv") or node["bias"] is None or any(map(any, node.get("pad", ()))):
-        raise ValueError(f"the scale of the data folds only into a dense or unpadded first layer of nn; {HINT}")
+    if node["type"] not in ("Dense", "Conv"):
+        raise ValueError(f"the scale of the data folds only into a dense or convolutional first layer of nn; {HINT}")
+    if scale.centre.any() and (node["bias"] is None or any(map(any, node.get("pad", ())))):
+        raise ValueError(f"the mean of the data folds only into a first layer with a bias and no padding; {HINT}")
     weight = arrays[node["weight"]]
     by_input = (weight.T if node["type"] == "Dense" else weight)[..., -len(scale.gain) :, :]
     by_input *= scale.gain[:, None]
-    arrays[node["bias"]] -= (by_input * scale.centre[:, None]).reshape(-1, by_input.shape[-1]).sum(axis=0)
+    if scale.centre.any():
+        arrays[node["bias"]] -= (by_input * scale.centre[:, None]).reshape(-1, by_input.shape[-1]).sum(axis=0)

@@ -73,7 +73,8 @@ def estimate_completions(estimator: Any, completions: Sequence[NDArray], **optio
     fit = members[0].trained
     if fit.support and not evaluator.extrapolate:
         for sets in several([z[: fit.support.largest_m] for z in completions], "the completed data").blocks():
-            fit.support.check(sets, fit.inputs.prepare(sets))
+            # Completions share their observed values, so they vary more than as many independent replicates do.
+            fit.support.check(sets, fit.inputs.prepare(sets), slack=min(fit.support.ranges[0, 0] ** 0.5, 2.5))
         if data.m.max() > fit.support.limits()[1, 0]:
             some = sets.split()[0]
             once, twice = estimates(estimator, evaluator.unchecked(), several([some, np.concatenate([some, some])]))

@@ -12,7 +12,7 @@ from . import checks
 from .data import numbers, parameters
 from .engines.base import Objective
 from .estimators import Estimator, ModelClassifier, PointEstimator, QuantileEstimator, RatioEstimator
-from .scaling import Link
+from .scaling import Affine, Link
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,9 @@ def objective(estimator: Estimator, link: Link, loss: str | tanhloss | None) -> 
             raise ValueError(f"a {type(estimator).__name__} has its own loss; loss= is for a PointEstimator")
         if isinstance(estimator, QuantileEstimator):
             kind, level, units = "quantile", np.repeat(estimator.probs, d), np.tile(link.sd, len(estimator.probs))
+            # Quantiles follow any increasing map, so they are fitted before the link. Through it, the loss can drive
+            # them to the bounds, where no gradient is left to bring them back.
+            link = Link.onto(link.bounds, Affine.identity(d), squash=False)
         elif isinstance(estimator, ModelClassifier):
             kind = "crossentropy"
         else:
@@ -72,12 +75,12 @@ def target(estimator: Estimator, link: Link, theta: NDArray, rng: np.random.Gene
     """The ``y`` of the objective, for parameters from ``truths``."""
     if isinstance(estimator, ModelClassifier):
         y = np.eye(len(estimator.models))[theta[:, 0].astype(int)]
-    elif isinstance(estimator, PointEstimator | QuantileEstimator):
-        y = np.tile(link.standard(theta), len(getattr(estimator, "probs", [0])))
+    elif isinstance(estimator, PointEstimator):
+        y = link.standard(theta)
     elif isinstance(estimator, RatioEstimator):
         y = np.hstack([link.standard(theta), link.standard(rng.permutation(theta))])
     else:
-        y = link.inverse(theta)
+        y = np.tile(link.inverse(theta), len(getattr(estimator, "probs", [0])))
     return np.ascontiguousarray(y, dtype=np.float32)
 
 

@@ -87,8 +87,8 @@ class Support:
         reach = np.maximum(np.where(distance > 0, high - median, median - low), 0.25)
         return np.fmax.reduce(np.abs(distance) / reach, axis=1)
 
-    def check(self, sets: Sets, prepared: Prepared) -> NDArray[np.float64]:
-        """Refuse data that are clearly unlike the training data, and return the scores."""
+    def check(self, sets: Sets, prepared: Prepared, slack: float = 1) -> NDArray[np.float64]:
+        """Refuse data that are clearly unlike the training data, and return the scores, divided by ``slack``."""
         outside = self.outside(prepared.facts)
         if outside.any():
             k, j = np.argwhere(outside)[0]
@@ -98,7 +98,7 @@ class Support:
                 f"data set {sets.index[k]} of {sets.name} has {name} {prepared.facts[k, j]:.4g}, outside the trained "
                 f"range of {low:.4g} to {high:.4g}. {HINT}"
             )
-        scores = self.scores(prepared)
+        scores = self.scores(prepared) / slack
         if scores.max() > GROSS:
             k = int(np.argmax(scores > GROSS))
             values = sets.split()[k]

@@ -46,6 +46,15 @@ def test_intervals_cover_by_default_however_little_the_network_has_learnt(engine
     assert covered(intervals, theta) == pytest.approx(0.95, abs=0.012)
 
 
+def test_bounded_intervals_do_not_stick_at_the_bounds():
+    """Early in training the whole prior is the best interval, and a sigmoid that reaches it has no gradient left."""
+    model = ne.models.W()
+    estimator = ne.IntervalEstimator(nn.mlp(), bounds=model.bounds, encoding=ne.Censoring(tau=0.5))
+    estimator = quick(estimator, sampler=model.prior, simulator=model.simulate, m=200, K=4000, epochs=3)
+    lengths = np.diff(ne.interval(estimator, model.simulate(model.prior(200, 0), 0, m=200)))
+    assert lengths[:, 1].mean() < 0.6 * 3
+
+
 def test_a_batch_as_large_as_the_number_of_levels_trains(engine):
     """Upstream's quantile loss fails here (L4)."""
     estimator = quick(ne.IntervalEstimator(small(4)), batchsize=2, K=64, epochs=1)

@@ -164,7 +164,7 @@ def test_every_array_survives_a_state(name, tmp_path):
 
 
 def test_the_ready_made_networks_become_upstreams_objects():
-    model = ne.models.GaussianProcess((6, 7), mean=20.0)
+    model = ne.models.GaussianProcess((6, 7), variance=400.0)
     estimator = quick(
         ne.PointEstimator(nn.cnn(), bounds=model.bounds), sampler=model.prior, simulator=model.simulate, m=(1, 4)
     )

@@ -44,11 +44,26 @@ def test_a_network_trained_on_few_replicates_averages_over_a_hundred_completions
     assert_allclose(result.estimate, exact.posterior(Z[None]).map(), atol=0.03)
 
 
+def test_a_field_at_an_unusual_level_is_not_mistaken_for_other_units():
+    Z = MODEL.simulate(np.full(200, 0.4), 0)
+    Z = ne.removedata(Z[np.abs(Z.mean(axis=(1, 2, 3))).argmax()], 0.25, 0)
+    estimator = trained(nn.cnn(channels=2), 30, K=64, K_val=600, epochs=1)
+    with pytest.warns(RuntimeWarning, match="did not converge in 2"):
+        ne.EM(Z, estimator, MODEL.simulateconditional, 0.2, niterations=2, verbose=False)
+
+
 def test_data_with_no_gaps_are_estimated_directly(mode):
     Z = MODEL.simulate(0.2, 0)[0]
     for data in (Z, Z[0]):
         result = ne.EM(data, mode, MODEL.simulateconditional, 0.1, nsims=5, verbose=False)
         assert_allclose(result.estimate, ne.estimate(mode, np.repeat(Z, 5, axis=0)), atol=1e-6)
+
+
+def test_the_iterates_keep_to_the_bounds(mode):
+    Z = ne.removedata(MODEL.simulate(0.35, 0)[0], 0.25, 0)
+    result = ne.EM(Z, mode, MODEL.simulateconditional, 0.05, nsims=5, bounds=(0, 0.1), seed=1, verbose=False)
+    assert result.converged and result.iterates.max() == 0.1
+    assert_allclose(result.estimate, 0.1)
 
 
 def test_what_the_network_cannot_be_trusted_with_is_refused(mode):

@@ -36,8 +36,8 @@ class cnn:
             raise ValueError(f"ndim must be 1, 2 or 3; got {self.ndim!r}")
 
     def expand(self, shape: Shape, outputs: int, masked: bool) -> DeepSet:
-        def kernel(size: int, grid: Shape = shape[:-1]) -> Shape:
-            return tuple(min(size, n) for n in grid)
+        def kernel(size: int) -> Shape:
+            return tuple(min(size, n) for n in shape[:-1])
 
         def averaged(*layers: Layer) -> Chain:
             return Chain(*layers, GlobalMeanPool(), Flatten())
@@ -45,11 +45,9 @@ class cnn:
         half = self.channels // 2
         if masked:
             moments = [averaged(NormalisedConv((5,) * len(shape[:-1]), half))]
-        else:
-            moments = [averaged(Conv(kernel(size), half, "abs2")) for size in (2, 3)]
-        first = Conv(kernel(3), half, "relu")
-        second = Conv(kernel(3, tuple(max(n - 2, 1) for n in shape[:-1])), self.channels, "relu", stride=2)
-        psi = Parallel(*moments, averaged(first, second))
+        else:  # The padded filters also see the edges of the grid, which a likelihood weighs differently.
+            moments = [averaged(Conv(kernel(2), half, "abs2")), averaged(Conv(kernel(3), half, "abs2", pad="same"))]
+        psi = Parallel(*moments, averaged(*(Conv(kernel(size), self.channels, "relu") for size in (3, 1))))
         return DeepSet(psi, perceptron(outputs, self.width, 2, "swish"), "logmean", "logsamplesize")
 
 

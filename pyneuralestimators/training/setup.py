@@ -34,6 +34,9 @@ def initialised(
         scaled = unscaled(scaled)
     elif isinstance(network, nn.JuliaNetwork):
         scaled = replace(scaled, data_scale=scaled.data_scale.if_needed(), set_scale=scaled.set_scale.if_needed())
+    if scaled.ndim:  # Fields that are nearly centred stay so, which lets their scale fold into a padded first layer.
+        centre, gain = scaled.data_scale.centre, scaled.data_scale.gain
+        scaled = replace(scaled, data_scale=Affine(np.where((gain > 0) & (abs(centre * gain) < 0.1), 0, centre), gain))
     estimator = expanded(estimator, scaled)
     theta = np.concatenate([theta for theta, _ in sample])
     weights = design(estimator, scaled).initial_weights(stream(seed, Stream.WEIGHTS))

@@ -106,7 +106,7 @@ def test_half_of_the_pair_of_variables_is_explained(no_julia, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
-        ("[[deps.Flux]]", "[[deps.Other]]", "lacks Flux"),
+        ("[deps.Flux", "[deps.Other", "lacks Flux"),
         ('version = "0.2.1"', 'version = "0.2.0"', "has NeuralEstimators 0.2.0, and 0.2.1 is needed"),
         ("[[deps.Flux]]", "[[deps.Flux", "no Julia environment"),
     ],

@@ -115,14 +115,19 @@ def test_normalised_convolution_follows_its_formula(engine):
 
 
 @pytest.mark.julia
-@pytest.mark.parametrize("kind", ["complete", "masked", "censored", "classifier"])
-def test_one_seed_trains_the_ready_made_networks_alike_on_both_engines(kind):
+@pytest.mark.parametrize("kind", ["complete", "masked", "censored", "classifier", "normalised"])
+def test_one_seed_trains_alike_on_both_engines(kind):
     model, extremes = ne.models.GaussianProcess((7, 9)), ne.models.W()
     data = {"sampler": model.prior, "simulator": model.simulate, "m": (1, 3)}
     estimator = ne.PointEstimator(nn.cnn(), bounds=model.bounds)
     if kind == "masked":
         estimator = replace(estimator, encoding=ne.Masking())
         data["simulator"] = lambda theta, rng, m: ne.removedata(model.simulate(theta, rng, m), 0.3, rng)
+    elif kind == "normalised":
+        psi = nn.Chain(nn.Conv((2, 2), 3, "abs2"), nn.BatchNorm("relu"), nn.Flatten())
+        estimator = replace(
+            estimator, network=nn.DeepSet(psi, nn.Chain(nn.Dense(4, "tanh"), nn.BatchNorm(), nn.Dense(1)))
+        )
     elif kind == "censored":
         estimator = ne.PointEstimator(nn.mlp(), bounds=extremes.bounds, encoding=ne.Censoring(tau=(0.5, 0.9)))
         data = {"sampler": extremes.prior, "simulator": extremes.simulate, "m": (30, 60)}

@@ -68,3 +68,26 @@ function rule(layer::NormalisedConv, x::AbstractArray{Float32, N}, tape::Tape, n
         return nothing
     end
 end
+
+function rule(layer::BatchNorm, x::AbstractArray{Float32, N}, tape::Tape, need::Bool) where {N}
+    layer.affine && layer.track_stats && isnothing(layer.active) || return zygote(layer, x, tape, need)
+    x3, dims = reshape(x, :, size(x, N - 1), size(x, N)), (1, 3)
+    μ = mean(x3; dims)
+    σ² = mean(abs2.(x3 .- μ); dims)
+    Flux._track_stats!(layer, x3, μ, σ², dims)
+    σ = sqrt.(σ² .+ Float32(layer.ϵ))
+    standard = (x3 .- μ) ./ σ
+    y, back = activate!(layer.λ, standard .* layer.γ', layer.β')
+    return reshape(y, size(x)), function (dy)
+        dz = back(reshape(dy, size(y)))
+        add!(tape, layer.β, channel_sums(dz))
+        add!(tape, layer.γ, channel_sums(dz .* standard))
+        return reshape(layer.γ' ./ σ .* (dz .- mean(dz; dims) .- standard .* mean(dz .* standard; dims)), size(x))
+    end
+end
+
+function rule(layer::Dropout, x::AbstractArray{Float32}, tape::Tape, need::Bool)
+    isnothing(layer.active) || return zygote(layer, x, tape, need)
+    mask = NNlib.dropout(layer.rng, fill!(similar(x), 1), layer.p; dims = layer.dims)
+    return x .* mask, dy -> (dy .*= mask)
+end

@@ -31,7 +31,8 @@ end
 PrecompileTools.@compile_workload quietly() do
     ϕ(n) = Chain(Dense(n + 1 => 2, swish), Dense(2 => 2, relu), Dense(2 => 2, softplus), Dense(2 => 2))
     averaged(layers...) = Chain(layers..., GlobalMeanPool(), Flux.flatten)
-    vectors = DeepSet(Chain(Dense(1 => 2, relu), Dense(2 => 2, tanh), Dense(2 => 2, abs2)), ϕ(2))
+    ψ = Chain(Dense(1 => 2, relu), Dense(2 => 2, tanh), BatchNorm(2, relu), Dropout(0.1), Dense(2 => 2, abs2))
+    vectors = DeepSet(ψ, ϕ(2))
     exercise(PointEstimator(vectors, identity), (1,), ["absolute", "squared", "tanh", "crossentropy"], 2)
 
     pooling = Conv((3, 3), 2 => 1, relu; stride = (1, 1), pad = (0, 0, 0, 0)), MaxPool((2, 2); stride = (2, 2))
