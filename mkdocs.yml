@@ -29,13 +29,13 @@ nav:
   - contributing.md
 exclude_docs: figures/
 markdown_extensions:
-  - pycon
   - pymdownx.superfences
 plugins:
   - search
   - mkdocs-jupyter:
       execute: !ENV [RUN_VIGNETTES, true]
       allow_errors: false
+      cache: false
       include: ["*.py"]
   - mkdocstrings:
       handlers:

@@ -79,12 +79,13 @@ def EM(
         seed: With one seed, a data set has the same result alone as anywhere in a list.
         **options: Those of ``estimate``, for a neural estimator.
 
-    >>> def complete(Z, theta, rng, nsims):
-    ...     return np.where(np.isnan(Z), rng.normal(theta, 1, (nsims, len(Z))), Z)
-    >>> Z = np.array([4.0, 5.0, 6.0, np.nan])
-    >>> result = EM(Z, lambda completed, theta: completed.mean(), complete, 0.0, nsims=1000, verbose=False, seed=1)
-    >>> result.estimate.round(1), result.converged
-    (array([5.]), True)
+    Examples:
+        >>> def complete(Z, theta, rng, nsims):
+        ...     return np.where(np.isnan(Z), rng.normal(theta, 1, (nsims, len(Z))), Z)
+        >>> Z = np.array([4.0, 5.0, 6.0, np.nan])
+        >>> result = EM(Z, lambda completed, theta: completed.mean(), complete, 0.0, nsims=1000, verbose=False, seed=1)
+        >>> result.estimate.round(1), result.converged
+        (array([5.]), True)
     """
     from tqdm import tqdm
 

@@ -54,8 +54,9 @@ class Censoring:
     ``rule="joint"`` censors a replicate only when all its components are censored, and ``"componentwise"`` censors
     each component alone. Wholly censored replicates are all alike, so the network is given only their number.
 
-    >>> Censoring(tau=(0.5, 0.99))
-    Censoring(tau=(0.5, 0.99), rule='joint')
+    Examples:
+        >>> Censoring(tau=(0.5, 0.99))
+        Censoring(tau=(0.5, 0.99), rule='joint')
     """
 
     tau: Any = None

@@ -148,12 +148,13 @@ class Estimator(_Display):
 class PointEstimator(Estimator):
     """A neural Bayes estimator: ``network`` maps a data set to d estimates, and the loss is chosen in ``train``.
 
-    >>> from pyneuralestimators import nn
-    >>> PointEstimator(nn.mlp(), bounds={"sigma": (0, None)})
-    PointEstimator
-      network: mlp(width=32, depth=3)
-      parameters: sigma in [0, inf]
-      training: none yet
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> PointEstimator(nn.mlp(), bounds={"sigma": (0, None)})
+        PointEstimator
+          network: mlp(width=32, depth=3)
+          parameters: sigma in [0, inf]
+          training: none yet
     """
 
 

@@ -123,8 +123,13 @@ def over(
 ) -> Any:
     """``function`` of the data sets in ``Z``, shaped like ``Z``: with no K axis for one, and labelled for xarray."""
     if labelled.is_labelled(Z):
-        inputs = estimator.trained.inputs
+        inputs, seen = estimator.trained.inputs, estimator.trained.support
         dims = labelled.data_dims(Z, inputs.replicate, inputs.dims, options.get("dims"))
+        if labelled.REPLICATE not in Z.dims and seen and seen.limits()[0, 0] > 1 and not options.get("extrapolate"):
+            raise ValueError(
+                f"the estimator was trained on m = {seen.ranges[0, 0]:g} replicates or more, but none of the "
+                f"dimensions {Z.dims} is called {labelled.REPLICATE!r}; rename the one that runs over them"
+            )
         return labelled.loop(function, Z, dims, X, options.get("tau"), axes)
     data, single = read(estimator, Z, X, options)
     result = function(data)

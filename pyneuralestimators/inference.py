@@ -30,13 +30,14 @@ def estimate(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **options: 
     no K axis. xarray gives xarray, with a ``parameter`` or ``model`` dimension. ``X`` is ``(K, q)``. A posterior or
     ratio estimator gives the posterior mean, and a quantile estimator its median. See ``Options`` for the keywords.
 
-    >>> from pyneuralestimators import nn, train
-    >>> estimator = train(
-    ...     PointEstimator(nn.mlp()), sampler=lambda K, rng: rng.normal(size=K),
-    ...     simulator=lambda theta, rng: rng.normal(theta[:, None], 1, (len(theta), 20)),
-    ...     K=2000, epochs=5, seed=1, verbose=False)
-    >>> estimate(estimator, np.linspace(-1, 3, 20)).round()
-    array([1.])
+    Examples:
+        >>> from pyneuralestimators import nn, train
+        >>> estimator = train(
+        ...     PointEstimator(nn.mlp()), sampler=lambda K, rng: rng.normal(size=K),
+        ...     simulator=lambda theta, rng: rng.normal(theta[:, None], 1, (len(theta), 20)),
+        ...     K=2000, epochs=5, seed=1, verbose=False)
+        >>> estimate(estimator, np.linspace(-1, 3, 20)).round()
+        array([1.])
     """
     members = members_of(estimator, function="estimate")
     evaluator = Evaluator.of(members, options)

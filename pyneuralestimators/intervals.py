@@ -39,8 +39,9 @@ def interval(estimator: Any, Z: Any = None, X: Any = None, *, probs: Any = None,
     A point estimator gives bootstrap intervals, once ``calibrate`` has been called on it. In place of an estimator
     and data, pass draws ``(N, d)`` or ``(K, N, d)`` for their percentile intervals.
 
-    >>> interval(np.arange(101.0)[:, None], probs=(0.05, 0.95))
-    array([[ 5., 95.]])
+    Examples:
+        >>> interval(np.arange(101.0)[:, None], probs=(0.05, 0.95))
+        array([[ 5., 95.]])
     """
     if not isinstance(estimator, Estimator | Ensemble):
         if Z is not None:

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 def to_engine(rows: NDArray, ndim: int) -> NDArray:
     """Replicates ``(N, *grid, *channels)``, where the grid has ``ndim`` axes, as ``(N, C, *reversed(grid))``.
 
-    >>> Z = np.arange(24).reshape(2, 3, 4)
-    >>> bool(to_engine(Z, 2).T[2, 1, 0, 1] == Z[1, 2, 1])
-    True
+    Examples:
+        >>> Z = np.arange(24).reshape(2, 3, 4)
+        >>> bool(to_engine(Z, 2).T[2, 1, 0, 1] == Z[1, 2, 1])
+        True
     """
     grid, channels = rows.shape[1 : 1 + ndim], math.prod(rows.shape[1 + ndim :])
     return rows.transpose(0, *range(rows.ndim - 1, 0, -1)).reshape(len(rows), channels, *grid[::-1])

@@ -22,8 +22,9 @@ class tanhloss:
     ``k`` is in the units of the parameters. The loss is flat far from the truth, so start from a trained estimator.
     Called on two arrays, it gives ``tanh(|θ̂ − θ| / k)`` for each entry, as ``risk`` needs.
 
-    >>> round(float(tanhloss(0.1)(0.25, 0.2)), 4)
-    0.4621
+    Examples:
+        >>> round(float(tanhloss(0.1)(0.25, 0.2)), 4)
+        0.4621
     """
 
     k: float

@@ -19,9 +19,10 @@ def risk(
 ) -> pd.DataFrame:
     """The mean of ``loss(estimate, truth)``, by default the absolute error, for each estimator and parameter.
 
-    >>> risk(pd.DataFrame({"parameter": "a", "estimate": [1.0, 4.0], "truth": 2.0}))
-      parameter  risk
-    0         a   1.5
+    Examples:
+        >>> risk(pd.DataFrame({"parameter": "a", "estimate": [1.0, 4.0], "truth": 2.0}))
+          parameter  risk
+        0         a   1.5
     """
     table = point_estimates(assessment)
     values = {"risk": loss(table["estimate"].to_numpy(), table["truth"].to_numpy())}

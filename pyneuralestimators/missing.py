@@ -23,9 +23,10 @@ def encodedata(Z: Any, c: float = 0) -> Any:
     fill values are gaps. An array of any shape becomes ``(*shape, 2)``, a list of data sets becomes a list, and a
     ``DataArray`` gains the dimension ``"encoding"``.
 
-    >>> encodedata(np.array([1.5, np.nan]))
-    array([[1.5, 1. ],
-           [0. , 0. ]])
+    Examples:
+        >>> encodedata(np.array([1.5, np.nan]))
+        array([[1.5, 1. ],
+               [0. , 0. ]])
     """
     if np.ndim(c) != 0 or not np.isfinite(c):
         raise ValueError(f"c, the value put in the gaps, must be one finite number; got {c!r}")
@@ -62,8 +63,9 @@ def removedata(
         and ``(-3, -2, -1)`` for volumes. Axes after the grid's are channels and share the gaps of their field,
         so ``(-3, -2)`` suits ``(..., H, W, C)``.
 
-    >>> np.isnan(removedata(np.zeros((3, 16, 16)), 0.25, pattern="clouds")).sum(axis=(1, 2))
-    array([64, 64, 64])
+    Examples:
+        >>> np.isnan(removedata(np.zeros((3, 16, 16)), 0.25, pattern="clouds")).sum(axis=(1, 2))
+        array([64, 64, 64])
     """
     rng = np.random.default_rng(rng)
     several = is_list_of_data_sets(Z)

@@ -137,6 +137,12 @@ def test_an_estimator_trained_on_xarray_remembers_the_names():
     assert_allclose(table["estimate"], expected.T.ravel(), atol=1e-6)
 
 
+def test_replicates_under_another_name_are_not_looped_over():
+    data = xr.DataArray(np.linspace(-1, 2, 10), dims="year")
+    with pytest.raises(ValueError, match="is called 'replicate'"):
+        ne.estimate(quick(), data)
+
+
 def test_set_level_inputs_follow_the_dimensions_of_the_data():
     estimator = CASES["strides"].build()[0]
     rng = np.random.default_rng(0)

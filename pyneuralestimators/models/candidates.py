@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 class Candidates:
     """Equally likely models, each with a ``name``, a ``prior`` and a ``simulate``. The parameter is the label.
 
-    >>> from pyneuralestimators.models import HW, W
-    >>> candidates = Candidates([W(), HW()])
-    >>> candidates.names, candidates.simulate([0, 1, 1], rng=1, m=200).shape
-    (('W', 'HW'), (3, 200, 2))
+    Examples:
+        >>> from pyneuralestimators.models import HW, W
+        >>> candidates = Candidates([W(), HW()])
+        >>> candidates.names, candidates.simulate([0, 1, 1], rng=1, m=200).shape
+        (('W', 'HW'), (3, 200, 2))
     """
 
     def __init__(self, models: Sequence[Any]) -> None:

@@ -55,8 +55,9 @@ def matern(h: Array, range: float, smoothness: float) -> Array:
 
     It is exp(−x) at ν = 1/2. A range of 0 gives white noise.
 
-    >>> matern(np.array([0.0, 0.2]), 0.2, 0.5).round(4)
-    array([1.    , 0.3679])
+    Examples:
+        >>> matern(np.array([0.0, 0.2]), 0.2, 0.5).round(4)
+        array([1.    , 0.3679])
     """
     if range == 0:
         return (h == 0).astype(np.float64)

@@ -50,11 +50,12 @@ class GaussianProcess(Model):
         Each is a number, and then fixed, or a pair ``(low, high)``, and then estimated under a uniform prior. The
         estimated ones, in this order, are ``parameter_names`` and the columns of ``theta``.
 
-    >>> model = GaussianProcess((8, 12), nugget=(0, 0.5))
-    >>> model.parameter_names
-    ('range', 'nugget')
-    >>> model.simulate(model.prior(5, rng=1), rng=2, m=3).shape
-    (5, 3, 8, 12)
+    Examples:
+        >>> model = GaussianProcess((8, 12), nugget=(0, 0.5))
+        >>> model.parameter_names
+        ('range', 'nugget')
+        >>> model.simulate(model.prior(5, rng=1), rng=2, m=3).shape
+        (5, 3, 8, 12)
     """
 
     def __init__(
@@ -108,9 +109,10 @@ class GaussianProcess(Model):
         One field ``(H, W)`` gives ``(nsims, H, W)``. One data set ``(m, H, W)`` gives ``(nsims · m, H, W)``: the
         completed data sets, one after another.
 
-        >>> Z = np.array([[1.0, np.nan], [0.5, 0.0]])
-        >>> GaussianProcess((2, 2)).simulateconditional(Z, 0.3, nsims=3)[:, 1, 0]
-        array([0.5, 0.5, 0.5])
+        Examples:
+            >>> Z = np.array([[1.0, np.nan], [0.5, 0.0]])
+            >>> GaussianProcess((2, 2)).simulateconditional(Z, 0.3, nsims=3)[:, 1, 0]
+            array([0.5, 0.5, 0.5])
         """
         if not isinstance(nsims, int | np.integer) or nsims < 1:
             raise ValueError(f"nsims must be a positive integer; got {nsims!r}")
@@ -119,8 +121,9 @@ class GaussianProcess(Model):
     def krige(self, Z: ArrayLike, theta: ArrayLike) -> Array:
         """Fill the gaps of ``Z``, ``(H, W)`` or ``(m, H, W)``, with their conditional mean μ + C₂₁ C₁₁⁻¹ (Z₁ − μ).
 
-        >>> GaussianProcess((1, 2)).krige([[1.0, np.nan]], theta=1.0).round(4)
-        array([[1.    , 0.3679]])
+        Examples:
+            >>> GaussianProcess((1, 2)).krige([[1.0, np.nan]], theta=1.0).round(4)
+            array([[1.    , 0.3679]])
         """
         return self._complete(Z, theta, 1, None).reshape(np.shape(Z))
 

@@ -112,11 +112,12 @@ def mle(model: Copula, Z: ArrayLike, tau: float = 0.0, rule: Rule = "joint") -> 
     third of a rank apart, their mean distance before rounding, since a density may be infinite on the diagonal.
     The n of BIC counts all pairs, censored or not.
 
-    >>> from pyneuralestimators.models.paretoscale import W
-    >>> Z = W().simulate([3, 0.2], rng=1, m=1000)[0]
-    >>> fit = mle(W(), Z, tau=0.7)
-    >>> fit.converged, fit.estimate.shape
-    (True, (2,))
+    Examples:
+        >>> from pyneuralestimators.models.paretoscale import W
+        >>> Z = W().simulate([3, 0.2], rng=1, m=1000)[0]
+        >>> fit = mle(W(), Z, tau=0.7)
+        >>> fit.converged, fit.estimate.shape
+        (True, (2,))
     """
     if isinstance(model, type) or not hasattr(model, "_search_box"):
         raise TypeError(f"model must be an instance of a copula model, such as W() or HW(); got {model!r}")

@@ -43,8 +43,9 @@ def empirical_chi(Z: ArrayLike, u: ArrayLike) -> Array:
 
     ``Z`` is ``(n, 2)``, on any margins. The result is shaped like ``u``.
 
-    >>> empirical_chi([[1, 10], [2, 30], [3, 20], [4, 40]], [0.5, 0.75])
-    array([0.5, 1. ])
+    Examples:
+        >>> empirical_chi([[1, 10], [2, 30], [3, 20], [4, 40]], [0.5, 0.75])
+        array([0.5, 1. ])
     """
     smaller, u = np.sort(uniform_ranks(Z).min(axis=1)), levels(u)
     return (1 - np.searchsorted(smaller, u, side="right") / len(smaller)) / (1 - u)

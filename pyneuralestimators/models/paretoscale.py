@@ -101,11 +101,12 @@ class W(_ParetoScale):
     R ~ GPD(1, ξ) and V ~ Beta(α, α) are independent. The pair is asymptotically dependent when ξ > 0; otherwise
     η = 1/(1 − ξ). The priors are α ~ U(0.2, 15) and ξ ~ U(−2, 1).
 
-    >>> model = W()
-    >>> model.simulate(model.prior(3, rng=1), rng=1, m=500).shape
-    (3, 500, 2)
-    >>> model.chi([2, 0.5], [0.95]).round(4), float(model.chi([2, 0.5]).round(4))
-    (array([0.5462]), 0.4823)
+    Examples:
+        >>> model = W()
+        >>> model.simulate(model.prior(3, rng=1), rng=1, m=500).shape
+        (3, 500, 2)
+        >>> model.chi([2, 0.5], [0.95]).round(4), float(model.chi([2, 0.5]).round(4))
+        (array([0.5462]), 0.4823)
     """
 
     name = "W"
@@ -159,8 +160,9 @@ class E2(_ParetoScale):
     η = (1 − ξα)/(1 − 2ξα). The density is infinite on the diagonal when α ≤ ½. The priors are α ~ U(0.2, 15) and
     ξ ~ U(−2, 1).
 
-    >>> E2().eta([[2, 0.5], [2, -0.5]]).round(4)
-    array([1.    , 0.6667])
+    Examples:
+        >>> E2().eta([[2, 0.5], [2, -0.5]]).round(4)
+        array([1.    , 0.6667])
     """
 
     name = "E2"

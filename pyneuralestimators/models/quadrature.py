@@ -22,9 +22,10 @@ TINY = 1e-300
 def tanh_sinh(n: int) -> tuple[Array, Array]:
     """``n`` nodes and weights on (0, 1), crowded at both ends, for integrands that are singular or peaked there.
 
-    >>> x, w = tanh_sinh(33)
-    >>> round(float(np.log(x) @ w), 7)
-    -1.0
+    Examples:
+        >>> x, w = tanh_sinh(33)
+        >>> round(float(np.log(x) @ w), 7)
+        -1.0
     """
     z = np.linspace(-1, 1, n) * min(3.0, 1.7 + n / 32)
     y = np.pi * np.sinh(z)

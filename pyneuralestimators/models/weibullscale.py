@@ -59,8 +59,9 @@ class E1(Copula):
     V ~ Beta(α, α). When μ > 1, χ = 2(μ − 1)/(2μ − 1); otherwise χ = 0 and η = μ^β. β = 0 is read as its limit,
     complete dependence. The priors are α ~ U(0.2, 15), β ~ U(0, 15) and μ ~ U(0.5, 4).
 
-    >>> E1().chi([[2, 1, 2], [2, 2, 0.75]]).round(4)
-    array([0.6667, 0.    ])
+    Examples:
+        >>> E1().chi([[2, 1, 2], [2, 2, 0.75]]).round(4)
+        array([0.6667, 0.    ])
     """
 
     name = "E1"

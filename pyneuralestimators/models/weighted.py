@@ -75,11 +75,12 @@ class WeightedCopula(Copula):
     and ``E2``, by name or as an instance, whose prior it then takes. The parameters are the tail's, the body's, and
     κ ~ U(−3.51, 1.95).
 
-    >>> WeightedCopula().parameter_names
-    ('logit_alpha', 'rho', 'kappa')
-    >>> model = WeightedCopula("frank", "HW")
-    >>> model.simulate(model.prior(2, rng=1), rng=1, m=300).shape
-    (2, 300, 2)
+    Examples:
+        >>> WeightedCopula().parameter_names
+        ('logit_alpha', 'rho', 'kappa')
+        >>> model = WeightedCopula("frank", "HW")
+        >>> model.simulate(model.prior(2, rng=1), rng=1, m=300).shape
+        (2, 300, 2)
     """
 
     _starts = (-1, 3)

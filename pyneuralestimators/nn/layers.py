@@ -325,8 +325,9 @@ class DeepSet(Layer):
     ``"logsamplesize"``, ``"invsqrtsamplesize"``, ``"samplecovariance"``, ``"samplecorrelation"``. Statistics of your
     own go in as ``X``.
 
-    >>> DeepSet(Dense(32, "relu"), Dense(1), S="logsamplesize").S
-    ('logsamplesize',)
+    Examples:
+        >>> DeepSet(Dense(32, "relu"), Dense(1), S="logsamplesize").S
+        ('logsamplesize',)
     """
 
     psi: Layer
