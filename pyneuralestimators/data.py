@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ def numbers(value: Any, name: str) -> NDArray:
             raise ValueError(f"{name} has rows of unequal shapes: {sorted({part.shape for part in parts})[:4]}")
         return np.stack(parts)
     array = np.asanyarray(value)
+    if array.dtype.kind == "O" and array.ndim and all(x is None or isinstance(x, Real) for x in array.flat):
+        array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":
         raise TypeError(
             f"{name} must hold real numbers, with NaN for gaps; got {type(value).__name__} of {array.dtype}"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import checks
+from . import checks, labelled
 from .estimators import Ensemble, Estimator, PointEstimator, members_of
 from .evaluation import Options
 from .inference import estimate_completions
@@ -91,7 +91,11 @@ def EM(
 
     if options and callable(estimator):
         raise TypeError(f"unexpected keyword {next(iter(options))!r} for EM with an analytic estimator")
-    _check_settings(tolerance, burnin, nsims=nsims, niterations=niterations, nconsecutive=nconsecutive)
+    for name, count in {"nsims": nsims, "niterations": niterations, "nconsecutive": nconsecutive}.items():
+        checks.integer(name, count)
+    checks.integer("burnin", burnin, 0)
+    if not 0 <= tolerance < np.inf:
+        raise ValueError(f"tolerance must be finite and 0 or more; got {tolerance!r}")
     if not callable(simulateconditional):
         raise TypeError(f"simulateconditional must be a function (Z, theta, rng, nsims); got {simulateconditional!r}")
     if not callable(estimator) and not isinstance(estimator, Estimator | Ensemble):
@@ -101,6 +105,8 @@ def EM(
     data_sets = list(Z) if several else [Z]
     if not data_sets:
         raise ValueError("Z is an empty list; EM needs at least one data set")
+    if not callable(estimator):
+        data_sets = [_in_trained_order(z, members_of(estimator)[0], options) for z in data_sets]
     entropy = None if seed is None else int(np.random.default_rng(seed).integers(2**63))
     runs = [
         _Run(z, f"data set {k}" if several else "Z", start, entropy)
@@ -311,6 +317,14 @@ def _examine(path: Array, burnin: int, tolerance: float) -> _Verdict:
     return _Verdict(estimate, mean_error(len(averaged)), bool(settled.all()))
 
 
+def _in_trained_order(Z: Any, estimator: Estimator, options: Options) -> Any:
+    """Completions are plain arrays, so labelled data are first put in the order that the network reads."""
+    if not labelled.is_labelled(Z):
+        return Z
+    inputs = estimator.trained.inputs
+    return Z.transpose(..., *labelled.data_dims(Z, inputs.replicate, inputs.dims, options.get("dims")))
+
+
 def _replicate_ndim(estimator: Any, runs: list[_Run]) -> int | None:
     """The number of axes of a replicate, if the simulator has shown it or the estimator knows it."""
     shape = None if callable(estimator) else members_of(estimator)[0].trained.inputs.replicate
@@ -325,13 +339,3 @@ def _starts(theta_0: ArrayLike, K: int, names: tuple[str, ...] | None) -> Array:
     if names and starts.shape[1] != len(names):
         raise ValueError(f"theta_0 must have a value for each of {names}; got {theta_0!r}")
     return np.repeat(starts, K // len(starts), axis=0)
-
-
-def _check_settings(tolerance: float, burnin: int, **counts: int) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"{name} must be a positive integer; got {count!r}")
-    if not isinstance(burnin, int | np.integer) or burnin < 0:
-        raise ValueError(f"burnin must be an integer, 0 or more; got {burnin!r}")
-    if not 0 <= tolerance < np.inf:
-        raise ValueError(f"tolerance must be finite and 0 or more; got {tolerance!r}")

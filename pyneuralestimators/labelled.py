@@ -107,12 +107,18 @@ def _order(Z: xr.DataArray, free: list[Any], dims: Any, ndim: int) -> tuple[str,
     return tuple(first + [dim for dim in free if dim not in first])
 
 
-def replicated(Z: xr.DataArray) -> xr.DataArray:
-    """With a dimension for the replicates, and decoded if it was read from netCDF without that."""
+def decoded(Z: xr.DataArray) -> xr.DataArray:
+    """With its fill values and scale applied, if it was read from netCDF without that."""
     if {"_FillValue", "missing_value", "scale_factor", "add_offset"} & Z.attrs.keys():
         import xarray as xr
 
-        Z = xr.decode_cf(Z.to_dataset(name="Z"), decode_times=False, decode_timedelta=False)["Z"]
+        Z = xr.decode_cf(Z.to_dataset(name="Z"), decode_times=False, decode_timedelta=False)["Z"].rename(Z.name)
+    return Z
+
+
+def replicated(Z: xr.DataArray) -> xr.DataArray:
+    """Decoded, and with a dimension for the replicates."""
+    Z = decoded(Z)
     return Z if REPLICATE in Z.dims else Z.expand_dims(REPLICATE)
 
 

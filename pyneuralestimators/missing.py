@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+
+from .data import numbers
+from .labelled import decoded, is_labelled, rows_and_columns
 
 Proportion = float | tuple[float, float]
 Pattern = str | tuple[str, ...] | NDArray[np.bool_]
@@ -45,23 +47,18 @@ def removedata(
 ) -> Any:
     """Return a floating-point copy of ``Z`` in which each field has its own gaps, marked by NaN.
 
-    Parameters
-    ----------
-    Z
-        A series ``(n,)``, a field ``(H, W)``, a data set ``(m, H, W)``, several ``(K, m, H, W)``, or a list of
-        data sets. Gaps that it already has stay, whether or not the new ones cover them.
-    proportion
-        The share of cells to remove, or a range ``(low, high)`` from which each field draws its share.
-        A field of n cells loses exactly ``round(proportion * n)``.
-    pattern
-        ``"random"`` (single cells), ``"clouds"`` (smooth blobs of varied size), ``"stripes"`` (evenly spaced bands
-        of rows or of columns), ``"block"`` (one rectangle), or a tuple of these from which each field draws one.
-        Or a boolean array with **True = missing**, as in numpy's masked arrays: one mask, or a stack from which
-        each field draws one. Masks are used as they are, and ``proportion`` plays no part.
-    axes
-        The axes that make up the grid, by default the last two; names, for a ``DataArray``. Use ``-1`` for series
-        and ``(-3, -2, -1)`` for volumes. Axes after the grid's are channels and share the gaps of their field,
-        so ``(-3, -2)`` suits ``(..., H, W, C)``.
+    Args:
+        Z: A series ``(n,)``, a field ``(H, W)``, a data set ``(m, H, W)``, several ``(K, m, H, W)``, or a list of data
+            sets. Gaps that it already has stay, whether or not the new ones cover them.
+        proportion: The share of cells to remove, or a range ``(low, high)`` from which each field draws its share. A
+            field of n cells loses exactly ``round(proportion * n)``.
+        pattern: ``"random"`` (single cells), ``"clouds"`` (smooth blobs of varied size), ``"stripes"`` (evenly spaced
+            bands of rows or of columns), ``"block"`` (one rectangle), or a tuple of these from which each field draws
+            one. Or a boolean array with **True = missing**, as in numpy's masked arrays: one mask, or a stack from
+            which each field draws one. Masks are used as they are, and ``proportion`` plays no part.
+        axes: The axes that make up the grid, by default the last two; names, for a ``DataArray``. Use ``-1`` for series
+            and ``(-3, -2, -1)`` for volumes. Axes after the grid's are channels and share the gaps of their field, so
+            ``(-3, -2)`` suits ``(..., H, W, C)``.
 
     Examples:
         >>> np.isnan(removedata(np.zeros((3, 16, 16)), 0.25, pattern="clouds")).sum(axis=(1, 2))
@@ -86,14 +83,16 @@ def removedata(
             channels = view.ndim - leading - len(grid_shape)
             np.copyto(view, np.nan, where=gap.reshape(view.shape[:leading] + grid_shape + (1,) * channels))
 
-    results = [z.copy(data=copy) if _is_labelled(z) else copy for z, copy in zip(data_sets, copies, strict=True)]
+    results = [
+        decoded(z).copy(data=copy) if is_labelled(z) else copy for z, copy in zip(data_sets, copies, strict=True)
+    ]
     return results if several else results[0]
 
 
 def draw_gaps(
     n: int, grid_shape: Sequence[int], proportion: Proportion, pattern: Pattern, rng: np.random.Generator
 ) -> NDArray[np.bool_]:
-    """Gaps for ``n`` fields, shaped ``(n, *grid_shape)`` with True = missing. See `removedata` for the arguments."""
+    """Gaps for ``n`` fields, ``(n, *grid_shape)`` with True = missing. The arguments are those of ``removedata``."""
     shape = tuple(grid_shape)
     low, high = _proportions(proportion)
     names = (pattern,) if isinstance(pattern, str) else pattern
@@ -122,18 +121,10 @@ def draw_gaps(
     return gaps.reshape(n, *shape)
 
 
-def gaps_as_nan(Z: ArrayLike, name: str = "Z") -> NDArray[np.floating]:
+def gaps_as_nan(Z: Any, name: str = "Z") -> NDArray[np.floating]:
     """``Z`` as a floating-point array with NaN in every gap. It may share memory with ``Z``."""
-    raw = np.asanyarray(Z)
-    try:
-        if raw.dtype.kind not in "biufO":
-            raise TypeError
-        values = np.asarray(np.ma.filled(raw if raw.dtype.kind == "f" else raw.astype(np.float64), np.nan))
-    except (TypeError, ValueError):
-        raise TypeError(f"{name} must hold real numbers; got {type(Z).__name__} of {raw.dtype}") from None
-    for attribute in ("_FillValue", "missing_value"):  # present when a netCDF file was read without decoding
-        if (fill := getattr(Z, "attrs", {}).get(attribute)) is not None:
-            values = np.where(np.isin(values, np.asarray(fill, dtype=values.dtype)), np.nan, values)
+    values = numbers(decoded(Z) if is_labelled(Z) else Z, name)
+    values = values if values.dtype.kind == "f" else values.astype(np.float64)
     if (infinite := np.isinf(values)).any():
         index = tuple(np.argwhere(infinite)[0].tolist())
         raise ValueError(f"{name} has {values[index]} at index {index}; values must be finite, and gaps NaN or masked")
@@ -145,16 +136,11 @@ def is_list_of_data_sets(Z: object) -> bool:
     return isinstance(Z, list | tuple) and all(getattr(z, "ndim", 0) > 0 for z in Z)
 
 
-def _is_labelled(Z: object) -> bool:
-    xarray = sys.modules.get("xarray")  # whoever holds a DataArray has imported it
-    return xarray is not None and isinstance(Z, xarray.DataArray)
-
-
 def _encode(Z: Any, c: float, name: str) -> Any:
     values = gaps_as_nan(Z, name)
     observed = ~np.isnan(values)
     encoded = np.stack([np.where(observed, values, values.dtype.type(c)), observed], axis=-1)
-    if _is_labelled(Z):
+    if is_labelled(Z):
         return type(Z)(encoded, dims=(*Z.dims, "encoding"), coords={**Z.coords, "encoding": ["data", "mask"]})
     return encoded
 
@@ -162,6 +148,7 @@ def _encode(Z: Any, c: float, name: str) -> Any:
 def _grid_axes(axes: int | str | Sequence[int | str] | None, ndim: int, dims: Sequence[str]) -> list[int]:
     if ndim == 0:
         raise ValueError("Z must be an array with at least one axis; got a single number")
+    axes = rows_and_columns(dims) if axes is None else axes
     if axes is None:
         return list(range(ndim))[-2:]
     known: dict[int | str, int] = {axis: axis % ndim for axis in range(-ndim, ndim)}

@@ -145,7 +145,7 @@ def test_only_verbose_runs_print(capsys):
     run(SERIES, mean, complete, 0)
     assert capsys.readouterr() == ("", "")
     run(SERIES, mean, complete, 0, verbose=True)
-    assert "EM" in capsys.readouterr().err
+    assert "EM" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import exact
 import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from toys import quick
 
@@ -31,7 +32,7 @@ def test_many_data_sets_land_near_the_exact_map_in_one_call(engine, mode):
     Z = gappy(6)
     result = ne.EM(list(Z), mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
     assert result.converged.all() and result.parameter_names == ("range",)
-    assert np.abs(result.estimate[:, 0] - exact.posterior(Z).map()).mean() < 0.015
+    assert np.median(np.abs(result.estimate[:, 0] - exact.posterior(Z).map())) < 0.012
     alone = ne.EM(Z[3], mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
     assert_allclose(alone.estimate, result.estimate[3], atol=1e-3)
 
@@ -57,6 +58,12 @@ def test_data_with_no_gaps_are_estimated_directly(mode):
     for data in (Z, Z[0]):
         result = ne.EM(data, mode, MODEL.simulateconditional, 0.1, nsims=5, verbose=False)
         assert_allclose(result.estimate, ne.estimate(mode, np.repeat(Z, 5, axis=0)), atol=1e-6)
+
+
+def test_labelled_data_are_read_by_name(mode):
+    Z, options = gappy(1)[0, 0], {"theta_0": 0.1, "nsims": 5, "seed": 1, "verbose": False}
+    forms = Z, xr.DataArray(Z, dims=("y", "x")).T
+    assert_allclose(*(ne.EM(z, mode, MODEL.simulateconditional, **options).iterates for z in forms))
 
 
 def test_the_iterates_keep_to_the_bounds(mode):

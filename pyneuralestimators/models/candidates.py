@@ -13,7 +13,7 @@ class Candidates:
     """Equally likely models, each with a ``name``, a ``prior`` and a ``simulate``. The parameter is the label.
 
     Examples:
-        >>> from pyneuralestimators.models import HW, W
+        >>> from . import HW, W
         >>> candidates = Candidates([W(), HW()])
         >>> candidates.names, candidates.simulate([0, 1, 1], rng=1, m=200).shape
         (('W', 'HW'), (3, 200, 2))

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from pyneuralestimators.models.covariance import Array, Covariance, Grid
+from .covariance import Array, Covariance, Grid
 
 MAX_TORUS_CELLS = 2**26
 _ROUNDING = 1e-12  # no covariance on the grid may be wrong by more than this share of the variance

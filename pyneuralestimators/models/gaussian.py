@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pyneuralestimators.missing import gaps_as_nan
-from pyneuralestimators.models import circulant, iterative, kriging, symmetry
-from pyneuralestimators.models.base import Model, SampleSize, sample_sizes
-from pyneuralestimators.models.covariance import MAX_SMOOTHNESS, Array, Covariance, Grid
+from ..missing import gaps_as_nan
+from . import circulant, iterative, kriging, symmetry
+from .base import Model, SampleSize, sample_sizes
+from .covariance import MAX_SMOOTHNESS, Array, Covariance, Grid
 
 Parameter = float | tuple[float, float]
 
@@ -39,16 +39,13 @@ class GaussianProcess(Model):
 
     where ν is the ``smoothness``. At ν = 1/2 the correlation is exp(−h / range); at range 0 it is that of white noise.
 
-    Parameters
-    ----------
-    shape
-        The numbers of rows and columns, ``(H, W)``.
-    spacing
-        The distance between neighbouring cells, in the units of the range: a number, or a pair (between rows, between
-        columns). By default the grid spans the unit square.
-    range, smoothness, nugget, mean, variance
-        Each is a number, and then fixed, or a pair ``(low, high)``, and then estimated under a uniform prior. The
-        estimated ones, in this order, are ``parameter_names`` and the columns of ``theta``.
+    Args:
+        shape: The numbers of rows and columns, ``(H, W)``.
+        spacing: The distance between neighbouring cells, in the units of the range: a number, or a pair (between rows,
+            between columns). By default the grid spans the unit square.
+        range, smoothness, nugget, mean, variance: Each is a number, and then fixed, or a pair ``(low, high)``, and then
+            estimated under a uniform prior. The estimated ones, in this order, are ``parameter_names`` and the columns
+            of ``theta``.
 
     Examples:
         >>> model = GaussianProcess((8, 12), nugget=(0, 0.5))

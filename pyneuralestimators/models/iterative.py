@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyneuralestimators.models.covariance import Array, Covariance, Grid, distinct_distances
+from .covariance import Array, Covariance, Grid, distinct_distances
 
 _NEIGHBOURS = 20
 _MAX_ITERATIONS = 1000

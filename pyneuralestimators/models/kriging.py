@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyneuralestimators.models.covariance import Array, Covariance, Grid, square_root
+from .covariance import Array, Covariance, Grid, square_root
 
 _THREADED = 1024  # the size of matrix above which more BLAS threads help
 _BLAS_LOCK = threading.RLock()  # the limit is process-wide, so two threads must not set and restore it in turn

@@ -113,7 +113,7 @@ def mle(model: Copula, Z: ArrayLike, tau: float = 0.0, rule: Rule = "joint") -> 
     The n of BIC counts all pairs, censored or not.
 
     Examples:
-        >>> from pyneuralestimators.models.paretoscale import W
+        >>> from .paretoscale import W
         >>> Z = W().simulate([3, 0.2], rng=1, m=1000)[0]
         >>> fit = mle(W(), Z, tau=0.7)
         >>> fit.converged, fit.estimate.shape

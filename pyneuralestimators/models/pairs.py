@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
+from ..data import numbers
 from .quadrature import Array
 
 
@@ -20,10 +21,7 @@ def levels(u: ArrayLike, name: str = "u") -> Array:
 
 def uniform_ranks(Z: ArrayLike) -> Array:
     """Average ranks over n + 1 of each column of ``Z``, an ``(n, 2)`` array or table."""
-    try:
-        values = np.asarray(Z, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"Z must be an (n, 2) array or table of numbers, without gaps: {error}") from error
+    values = numbers(Z, "Z").astype(np.float64)
     if values.ndim != 2 or values.shape[1] != 2 or len(values) < 2:
         raise ValueError(f"Z must be one data set of pairs, shaped (n, 2) with n ≥ 2; got {values.shape}")
     incomplete = np.flatnonzero(~np.isfinite(values).all(axis=1))

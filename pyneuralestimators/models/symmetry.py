@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyneuralestimators.models.covariance import Array, Covariance, Grid, distinct_distances, square_root
+from .covariance import Array, Covariance, Grid, distinct_distances, square_root
 
 _BATCH_VALUES = 2**17  # numbers in one batch of matrices or of noise, chosen to stay in cache
 

@@ -98,5 +98,5 @@ def test_empirical_chi_averages_tied_ranks():
     ],
 )
 def test_bad_input(Z, options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         mle(W(), Z, **options)
