@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from .estimators import Ensemble, Estimator, PointEstimator, members_of
 from .evaluation import Options
 from .inference import estimate_completions
 from .missing import gaps_as_nan, is_list_of_data_sets
+from .progress import bar
 
 Array = NDArray[np.float64]
 ConditionalSimulator = Callable[[Any, Array, np.random.Generator, int], ArrayLike]
@@ -87,8 +87,6 @@ def EM(
         >>> result.estimate.round(1), result.converged
         (array([5.]), True)
     """
-    from tqdm import tqdm
-
     if options and callable(estimator):
         raise TypeError(f"unexpected keyword {next(iter(options))!r} for EM with an analytic estimator")
     for name, count in {"nsims": nsims, "niterations": niterations, "nconsecutive": nconsecutive}.items():
@@ -119,7 +117,7 @@ def EM(
         raise ValueError(f"bounds must have a pair for each of the {d} parameters; got {bounds!r}")
 
     active = [run for run in runs if not run.observed.all()]
-    with tqdm(total=niterations, desc="EM", file=sys.stdout, disable=not (verbose and active)) as progress:
+    with bar("EM", "iteration", niterations, shown=bool(verbose and active)) as progress:
         for iteration in range(1, niterations + 1):
             if not active:
                 break

@@ -49,7 +49,7 @@ parameters = {"theta_train": theta_train, "theta_val": theta_val}
 
 estimator = ne.train(untrained, **parameters, Z_train=Z_train, Z_val=Z_val, epochs=8, seed=1)
 ne.plotrisk(estimator).savefig(figures / "gridded-risk.png")
-estimator  # noqa: B018
+estimator
 
 # %% [markdown]
 # The ready-made `cnn()` suits such fields better. With a sampler and a simulator, each epoch has fresh data, so the
@@ -141,4 +141,4 @@ ne.plotiterates(runs, truth=0.2).savefig(figures / "gridded-em.png")
 #
 # Masking takes any loss and needs no conditional simulator, and an estimate is one pass through the network. It
 # depends on the gaps in training. EM does not, but it gives only the mode, and each estimate takes many simulations.
-# It comes closest to the exact mode with `cnn()` trained at m = `nsims`.
+# It comes closest to the exact mode with `cnn()` trained on at m = `nsims`.

@@ -133,6 +133,7 @@ class Pass:
 
     def mixture_density(self, head: Node, t: Tensor, theta: Tensor) -> Tensor:
         log_weight, mean, sd = self.mixture(head, t)
+        sd = sd.clamp(min=1e-6)  # That of an unused component may drift to zero.
         return (log_weight + (_normal((theta[:, None] - mean) / sd) - sd.log()).sum(2)).logsumexp(1)
 
     def _coupling(self, block: Node, given: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:

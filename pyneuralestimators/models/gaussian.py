@@ -43,9 +43,9 @@ class GaussianProcess(Model):
         shape: The numbers of rows and columns, ``(H, W)``.
         spacing: The distance between neighbouring cells, in the units of the range: a number, or a pair (between rows,
             between columns). By default the grid spans the unit square.
-        range, smoothness, nugget, mean, variance: Each is a number, and then fixed, or a pair ``(low, high)``, and then
-            estimated under a uniform prior. The estimated ones, in this order, are ``parameter_names`` and the columns
-            of ``theta``.
+
+    Each of the other five is a number, and then fixed, or a pair ``(low, high)``, and then estimated under a uniform
+    prior. The estimated ones, in this order, are ``parameter_names`` and the columns of ``theta``.
 
     Examples:
         >>> model = GaussianProcess((8, 12), nugget=(0, 0.5))

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import checks, losses
+from .. import checks, losses, progress
 from ..data import BLOCK_VALUES, Collection
 from ..engines.base import Batch
 from ..estimators import Estimator, ModelClassifier, QuantileEstimator, RatioEstimator, members_of
@@ -144,16 +142,10 @@ def calibrated(estimator: E, sources: Sources, evaluator: Evaluator, seed: int) 
 
 
 def _shown(trainer: Trainer, steps: Iterator[float]) -> Iterator[float]:
-    from tqdm import tqdm
-
     settings = trainer.settings
-    layout = "{desc} |{bar}| epoch {n:.1f}/{total} [{elapsed}{postfix}]"
     title = f"Training ({settings.engine}, {trainer.network.device})"
-    # Text on stdout shows in any notebook, with no widgets, and is kept when the notebook is saved.
-    interval = 0.5 if sys.stdout.isatty() or "ipykernel" in sys.modules else 10
-    options = {"file": sys.stdout, "mininterval": interval, "miniters": 0, "ncols": 110}
-    with tqdm(total=settings.epochs, initial=trainer.epoch, desc=title, bar_format=layout, **options) as bar:
-        for done in itertools.chain([float(trainer.epoch)], steps):
+    with progress.bar(title, "epoch", settings.epochs, trainer.epoch) as bar:
+        for done in steps:
             training, validation = trainer.progress.history[-1, :2]
             risks = (f"training risk {training:.4g}, " if trainer.epoch else "") + f"validation risk {validation:.4g}"
             bar.set_postfix_str(risks, refresh=False)

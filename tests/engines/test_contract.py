@@ -14,7 +14,7 @@ import pyneuralestimators as ne
 from pyneuralestimators import engines, losses, nn
 from pyneuralestimators.architecture import design
 from pyneuralestimators.data import several
-from pyneuralestimators.layout import to_engine
+from pyneuralestimators.layout import join_weights, to_engine
 
 KEPT = np.load(upstream.FIXTURES / "upstream.npz")
 DEVICES = [False, pytest.param(True, marks=pytest.mark.cuda)]
@@ -84,6 +84,16 @@ def _trained(estimator):
 @pytest.mark.parametrize("name", ["grid", "strides", "mixture"])
 def test_the_fixtures_are_what_upstream_gives_now(name):
     assert_allclose(upstream.outputs(CASES[name]), KEPT[f"{name}/outputs"], atol=1e-5)
+
+
+@pytest.mark.parametrize("bias", [-5, -1], ids=["weight", "deviation"])
+def test_a_mixture_component_that_has_underflowed_does_no_harm(engine, bias):
+    (estimator, arrays), (Z, _, theta) = CASES["mixture"].build(), CASES["mixture"].data()
+    arrays[bias][0] = -200
+    network, objective = built(estimator, engine), losses.objective(estimator, estimator.fit.link, None)[0]
+    network.set_weights(join_weights(arrays))
+    assert np.isfinite(network.train(batch_of(estimator, Z), theta, objective, 2, RATE, 0)).all()
+    assert np.isfinite(network.weights()).all()
 
 
 def test_encodedata_is_upstreams():

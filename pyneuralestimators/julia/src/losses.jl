@@ -26,7 +26,20 @@ by_output(losses) = vec(mean(losses; dims = 2))
 loss(o::Objective{:absolute}, head, t, y) = NE.mae(link(o, head(t)), y; agg = by_output)
 loss(o::Objective{:squared}, head, t, y) = Flux.mse(link(o, head(t)), y; agg = by_output)
 loss(::Objective{:crossentropy}, head, t, y) = Flux.logitcrossentropy(head(t), y; agg = by_output)
-loss(::Objective{:density}, head, t, y) = -by_output(head((t, y)))
+loss(::Objective{:density}, head, t, y) = -by_output(logdensity(head.q, y, t))
+
+logdensity(q, θ, t) = NE._logdensity(q, θ, t)
+
+# Upstream's takes the logarithm of the weights, which turns NaN once an unused component's has underflowed.
+function logdensity(q::GaussianMixture, θ, t)
+    layers = q.inference_network.layers
+    hidden = Chain(Base.front(layers))(t)
+    weights, means, deviations = last(layers).layers
+    μ = reshape(means(hidden), q.d, q.num_components, :)
+    σ = reshape(max.(deviations(hidden), 1.0f-6), size(μ))
+    normal = -abs2.((reshape(θ, q.d, 1, :) .- μ) ./ σ) ./ 2 .- log.(σ) .- log(2.0f0 * π) / 2
+    return logsumexp(logsoftmax(weights.layers[1](hidden)) .+ dropdims(sum(normal; dims = 1); dims = 1); dims = 1)
+end
 
 # Upstream's tanhloss calls a function that it never imports.
 loss(o::Objective{:tanh}, head, t, y) = by_output(tanh.(sum(o.level .* abs.(link(o, head(t)) .- y); dims = 1)))

@@ -1,0 +1,35 @@
+"""A progress bar that is one line in a terminal and in a notebook, and a few lines in a log."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+class _Cell:
+    """A file whose last line is one output of the running cell. It needs no widgets, and is saved with the notebook."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._handle = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            self._handle.update({"text/plain": text.strip()}, raw=True)
+
+    def flush(self) -> None:
+        pass
+
+
+def bar(title: str, unit: str, total: int, initial: int = 0, shown: bool = True) -> Any:
+    from tqdm import tqdm
+
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    file = _Cell() if shown and hasattr(shell, "kernel") else sys.stdout
+    layout = "{desc} |{bar:10}| " + unit + " {n:.0f}/{total} [{elapsed}{postfix}]"
+    interval = 0.5 if isinstance(file, _Cell) or sys.stdout.isatty() else 10
+    options = {"bar_format": layout, "file": file, "mininterval": interval, "miniters": 0, "disable": not shown}
+    return tqdm(desc=title, total=total, initial=initial, **options)
