@@ -117,6 +117,7 @@ def interrupted_start(function, *arguments):
 
 
 def broken_start():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(Exception):
         interrupted_start(ne.juliaeval, "1")
     assert ne.juliaeval("1") == 1
@@ -153,6 +154,7 @@ def neighbours():
 
 def daily_work(number, first):
     """Writes ``{what: result or exception}``. ``first`` is what comes first: ``"imports"`` or ``"threads"``."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A run in the background inherits "ignore".
     report, estimator = {}, joblib.load("estimator.joblib")
 
     def observe(what, function, *arguments, **options):
