@@ -46,8 +46,8 @@ def test_a_one_dimensional_convolution_learns_an_autoregression(engine):
             Z[:, :, t] += phi * Z[:, :, t - 1]
         return Z
 
-    psi = nn.Chain(nn.Conv((2,), 16, "relu"), nn.GlobalMeanPool(), nn.Flatten())
-    network = nn.DeepSet(psi, nn.Chain(nn.Dense(32, "relu"), nn.Dense(1)))
+    psi = nn.Chain(nn.Conv((2,), 4, "abs2"), nn.GlobalMeanPool(), nn.Flatten())
+    network = nn.DeepSet(psi, nn.Chain(nn.Dense(32, "relu"), nn.Dense(1)), "logmean")
     estimator = quick(
         network, sampler=lambda K, rng: rng.uniform(-0.9, 0.9, (K, 1)), simulator=simulator, K=4000, epochs=10
     )
@@ -55,7 +55,7 @@ def test_a_one_dimensional_convolution_learns_an_autoregression(engine):
     phi = rng.uniform(-0.9, 0.9, (1000, 1))
     Z = simulator(phi, rng)
     least_squares = (Z[..., 1:] * Z[..., :-1]).sum(axis=2) / (Z[..., :-1] ** 2).sum(axis=2)
-    assert np.abs(ne.estimate(estimator, Z) - phi).mean() < 1.25 * np.abs(least_squares - phi).mean()
+    assert np.abs(ne.estimate(estimator, Z) - phi).mean() < 1.1 * np.abs(least_squares - phi).mean()
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 0), (1, 1e8), (1e-3, -1e4)])
