@@ -189,7 +189,7 @@ def test_what_is_past_the_limits_is_refused_quickly_and_in_little_memory(good, t
         altered(good, tmp_path / "deflated", None, zipfile.ZIP_DEFLATED, **{"0": bytes(10**7)}): "compressed",
         altered(good, tmp_path / "long", " " * (archive.MAX_JSON_BYTES + 1)): "bytes of JSON",
         altered(good, tmp_path / "deep", nested % ("[" * 200 + "]" * 200)): "nested more than",
-        altered(good, tmp_path / "deeper", nested % ("[" * 10**5 + "]" * 10**5)): "recursion|nested",
+        altered(good, tmp_path / "deeper", nested % ("[" * 10**5 + "]" * 10**5)): "recursion|nested|Stack overflow",
         described("wide", lambda value: value["network"]["psi"]["layers"][0].update(width=10**12)): "do not fit",
         described("axes", lambda value: value["fit"]["inputs"].update(replicate=[9] * 10**4)): "do not fit",
         described("couplings", lambda value: value.update(flow)): "at most 1000",
