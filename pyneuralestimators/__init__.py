@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import models, nn
+    from . import jl, models, nn
     from .assessment import Assessment, assess
     from .em import EM
     from .encodings import Censoring, Masking, Standardising
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     )
     from .files import load, save
     from .inference import estimate, outlierscore, summarystatistics
+    from .interop.objects import juliaestimator, juliaeval, loadstate, savestate
     from .intervals import calibrate, interval, quantiles
-    from .julia_objects import juliaestimator, juliaeval, loadstate, savestate
     from .losses import tanhloss
     from .maps import estimatemap
     from .metrics import bias, confusion, coverage, intervalscore, risk, rmse
@@ -60,8 +60,8 @@ _NAMES = {
     "RatioEstimator",
     "files": "load save",
     "inference": "estimate outlierscore summarystatistics",
+    "interop.objects": "juliaestimator juliaeval loadstate savestate",
     "intervals": "calibrate interval quantiles",
-    "julia_objects": "juliaestimator juliaeval loadstate savestate",
     "losses": "tanhloss",
     "maps": "estimatemap",
     "metrics": "bias confusion coverage intervalscore risk rmse",
@@ -75,7 +75,7 @@ _NAMES = {
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names.split()}
 
-__all__ = ["models", "nn", *_HOME]
+__all__ = ["jl", "models", "nn", *_HOME]
 
 
 def __getattr__(name: str) -> Any:

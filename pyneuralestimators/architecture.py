@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 
 from . import nn
 from .data import Collection
-from .engines.base import Plan
+from .engines import Network, build, julia_engine
+from .engines.base import Batch, Plan
+from .engines.probe import Probe, made_up
 from .estimators import (
     Estimator,
     IntervalEstimator,
@@ -22,7 +25,7 @@ from .estimators import (
     RatioEstimator,
 )
 from .inputs import Inputs
-from .layout import join_weights
+from .layout import grid_ranks, join_weights
 from .nn.layers import Node, Shape, Slots
 from .nn.ready import perceptron
 from .scaling import Affine
@@ -36,6 +39,8 @@ def inputs_for(estimator: Estimator, data: Collection, dims: tuple[str, ...] | N
     network = estimator.network
     if isinstance(network, nn.cnn):
         ndim = network.ndim or (1 if len(data.replicate) == 1 and data.m.max() == 1 else 2)
+    elif isinstance(network, nn.JuliaNetwork) and not network.linear_input:  # It may reshape first.
+        ndim = min(network.ndim, len(data.replicate))
     else:
         ndim = 0 if isinstance(network, nn.mlp) else network.ndim
     if len(data.replicate) < ndim:
@@ -53,6 +58,45 @@ def inputs_for(estimator: Estimator, data: Collection, dims: tuple[str, ...] | N
     if not deepset and (inputs.q or inputs.censoring):
         raise ValueError("X and Censoring give set-level inputs, which only a DeepSet takes")
     return inputs
+
+
+def with_scales(estimator: Estimator, inputs: Inputs, scale: Callable[[Inputs], Inputs]) -> Inputs:
+    """``scale(inputs)``. A Julia network can do anything with its input, so it gets the first layout that it takes."""
+    network = estimator.network
+    if not isinstance(network, nn.JuliaNetwork) or estimator.fit:
+        return scale(inputs)
+    julia_engine.original(network)
+    errors = []
+    for ndim in dict.fromkeys([inputs.ndim, *grid_ranks(len(inputs.replicate))]):
+        scaled = scale(replace(inputs, ndim=ndim))
+        try:
+            julia_engine.inspect(network, _made_up(scaled, K=2))
+        except ValueError as error:
+            errors.append(error)
+            continue
+        julia_engine.check_repeatable(network, _made_up(scaled, K=2))
+        return scaled
+    raise errors[0]
+
+
+def _made_up(inputs: Inputs, K: int = 1) -> Batch:
+    return made_up(inputs.shape, len(inputs.set_scale.gain), inputs.deepset, K)
+
+
+def built(estimator: Estimator, engine: str, use_gpu: bool | None) -> Network:
+    """The estimator's network on an engine, checked to answer as it did when it was trained."""
+    fit = estimator.trained
+    if isinstance(estimator.network, nn.JuliaNetwork) and fit.support and not fit.probe:
+        julia_engine.check_padding(estimator.network)
+    return build(engine, design(estimator, fit.inputs).plan, fit.weights, use_gpu, fit.probe)
+
+
+def with_probe(estimator: Estimator, network: Network) -> Estimator:
+    """With a record of what ``network`` answers, which is given the estimator's weights for that."""
+    fit = estimator.trained
+    network.set_weights(fit.weights)
+    probe = Probe.of(network, design(estimator, fit.inputs).plan, _made_up(fit.inputs), len(estimator.names))
+    return replace(estimator, fit=replace(fit, probe=probe))
 
 
 def expanded(estimator: Estimator, inputs: Inputs) -> Estimator:
@@ -89,9 +133,7 @@ class Architecture:
     def initial_weights(self, rng: np.random.Generator) -> NDArray[np.float32]:
         arrays: list[NDArray] = []
         if self.plan.summary["type"] == "Source":
-            from .engines.julia_engine import initial_weights
-
-            arrays.append(initial_weights(self.plan.summary["source"], int(rng.integers(2**63))))
+            arrays.append(julia_engine.initial_weights(self.plan.summary["network"], int(rng.integers(2**63))))
         for shape, rule in zip(self.plan.shapes, self.rules, strict=True):
             if rule == "unorder":
                 arrays.append(np.argsort(arrays[-1]) + 1)
@@ -121,10 +163,8 @@ def design(estimator: Estimator, inputs: Inputs) -> Architecture:
     """The architecture of an ``expanded`` estimator."""
     network, d, extra, slots = estimator.network, len(estimator.names), len(inputs.set_scale.gain), Slots()
     if isinstance(network, nn.JuliaNetwork):
-        from .engines.julia_engine import inspect
-
-        result, own = inspect(network.source, inputs.shape, extra, 1 + network.deepset)
-        summary: Node = {"type": "Source", "source": network.source}
+        result, own = julia_engine.inspect(network, _made_up(inputs, K=2))
+        summary: Node = {"type": "Source", "network": network}
         slots.arrays += [(shape, "source") for shape in own]
     elif isinstance(network, nn.DeepSet):
         summary, result = network.resolve(inputs.shape, slots, extra)

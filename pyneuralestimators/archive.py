@@ -57,7 +57,7 @@ def encode(value: Any, arrays: list[NDArray], depth: int = 0) -> Any:
         arrays.append(value)
         return {"array": len(arrays) - 1}
     if dataclasses.is_dataclass(value):
-        fields = (field.name for field in dataclasses.fields(value) if field.init)
+        fields = (field.name for field in dataclasses.fields(value) if _is_kept(field, getattr(value, field.name)))
         return {"type": type(value).__name__} | {
             name: encode(getattr(value, name), arrays, depth + 1) for name in fields
         }
@@ -65,6 +65,12 @@ def encode(value: Any, arrays: list[NDArray], depth: int = 0) -> Any:
         return [encode(item, arrays, depth + 1) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
     return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _is_kept(field: dataclasses.Field, value: Any) -> bool:
+    if field.metadata.get("optional") and not isinstance(value, np.ndarray):
+        return bool(value != field.default)
+    return field.init
 
 
 def write(path: StrPath, value: Any, kinds: Iterable[type]) -> None:

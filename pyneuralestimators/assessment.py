@@ -24,6 +24,7 @@ from .estimators import (
 )
 from .evaluation import Evaluator, Options, read
 from .inference import estimates
+from .interop.inference import assess_tables, draws_posterior, is_network, upstream_options
 from .intervals import interval_levels, quantiles_of
 from .losses import truths
 from .metrics import summary
@@ -49,6 +50,12 @@ class Assessment:
     runtimes: pd.DataFrame
     """The seconds that each estimator took over all the data sets."""
     samples: pd.DataFrame | None = None
+
+    @classmethod
+    def joined(cls, tables: Sequence[tuple[Any, ...]]) -> Assessment:
+        """From each estimator's estimates, run time, and draws or ``None``."""
+        kinds = ([table for table in kind if table is not None] for kind in zip(*tables, strict=True))
+        return cls(*(pd.concat(kind, ignore_index=True) for kind in kinds if kind))
 
     def _title(self) -> str:
         return f"Assessment on {len(self.estimates[['k', 'j']].drop_duplicates())} data sets"
@@ -77,23 +84,21 @@ def assess(
     """Apply an estimator, or a list or dict of them, to K data sets with their ``parameters`` ``(K, d)``.
 
     One parameter vector may stand for all the data sets; otherwise there is a row for each, and none is recycled.
-    A plain function from one data set to its estimate may stand among the estimators. ``probs`` adds intervals.
-    A posterior or ratio estimator gives ``N`` draws, from ``seed``. ``parameter_names`` relabels the tables.
+    A plain function from one data set to its estimate may stand among the estimators, and so may a Julia estimator
+    from ``jl``. ``probs`` adds intervals. A posterior or ratio estimator gives ``N`` draws, from ``seed``.
+    ``parameter_names`` relabels the tables.
     """
-    if isinstance(estimator, Mapping):
-        estimator, estimator_names = list(estimator.values()), estimator_names or list(estimator)
-    group = list(estimator) if isinstance(estimator, list | tuple) else [estimator]
-    if estimator_names is None and len(group) > 1:
-        estimator_names = [f"estimator{i + 1}" for i in range(len(group))]
-    names: Sequence[str | None] = (
-        [None] if estimator_names is None else checks.names("estimator_names", estimator_names)
-    )
-    if len(names) != len(group):
-        raise ValueError(f"estimator_names has {len(names)} names for {len(group)} estimators")
-    neural = [members_of(e, function="assess")[0] for e in group if not callable(e)]
+    group = named_estimators(estimator, estimator_names)
+    neural = [members_of(e, function="assess")[0] for _, e in group if not callable(e)]
     Z = _aligned(Z, parameters)
     tables: list[tuple] = []
-    for name, one in zip(names, group, strict=True):
+    for name, one in group:
+        if is_network(one):
+            drawn = {"N": N} if draws_posterior(one) else {"probs": probs}
+            labelling = {"estimator_name": name, "parameter_names": parameter_names}
+            given = upstream_options(options) | drawn | labelling
+            tables.append(assess_tables(one, parameters, Z, X, options.get("dims"), seed, **given))
+            continue
         first = next(iter(neural), None) if callable(one) else members_of(one)[0]
         data = read(first, Z, X, options)[0] if first else several(Z)
         theta, labels = _truth(first, parameters, len(data), parameter_names)
@@ -108,10 +113,25 @@ def assess(
             start = time.perf_counter()
             columns, samples = _results(one, evaluator, data, probs, checks.integer("N", N), seed)
         runtime = pd.DataFrame({"runtime": [time.perf_counter() - start]})
-        frames = _tables(None if callable(one) else first, data, theta, labels, columns, samples)
-        tables.append(tuple(t if t is None or name is None else t.assign(estimator=name) for t in (*frames, runtime)))
-    table, sampled, runtimes = ([t for t in kind if t is not None] for kind in zip(*tables, strict=True))
-    return Assessment(*(pd.concat(kind, ignore_index=True) for kind in (table, runtimes, sampled) if kind))
+        table, sampled = _tables(None if callable(one) else first, data, theta, labels, columns, samples)
+        frames = (table, runtime, sampled)
+        tables.append(tuple(t if t is None or name is None else t.assign(estimator=name) for t in frames))
+    return Assessment.joined(tables)
+
+
+def named_estimators(estimator: Any, names: str | Sequence[str] | None) -> list[tuple[str | None, Any]]:
+    """One estimator, or a list or dict of them, each with its name. A lone one need have none."""
+    if isinstance(estimator, Mapping):
+        estimator, names = list(estimator.values()), names or list(estimator)
+    group = list(estimator) if isinstance(estimator, list | tuple) else [estimator]
+    if names is None and len(group) == 1:
+        return [(None, group[0])]
+    names = checks.names(
+        "estimator_names", [f"estimator{i + 1}" for i in range(len(group))] if names is None else names
+    )
+    if len(names) != len(group):
+        raise ValueError(f"estimator_names has {len(names)} names for {len(group)} estimators")
+    return list(zip(names, group, strict=True))
 
 
 def _aligned(Z: Any, theta: Any) -> Any:

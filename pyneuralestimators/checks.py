@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+OPTIONAL = {"optional": True}
+"""The metadata of a field that a file leaves out while it has its default, so that earlier releases can read it."""
+
 
 def integer(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
@@ -69,3 +72,15 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
         if frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
             level = depth
     warnings.warn(message, category, stacklevel=level + 1)
+
+
+def training_mode(**arguments: Any) -> None:
+    """The arguments of ``train`` that say where its data come from must make one of its three modes."""
+    given = [name for name, value in arguments.items() if value is not None]
+    fixed = {"theta_train", "theta_val", "Z_train", "Z_val"}
+    modes = ({"sampler", "simulator"}, {"theta_train", "theta_val", "simulator"}, fixed, fixed | {"X_train", "X_val"})
+    if set(given) not in modes:
+        raise ValueError(
+            "train takes sampler and simulator; or theta_train, theta_val and simulator; or theta_train, theta_val, "
+            f"Z_train and Z_val, perhaps with X_train and X_val. Got {', '.join(given) or 'none of them'}"
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import os
 import platform
 import re
 import subprocess
@@ -24,20 +25,43 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     command = commands.add_parser("setup", help="install and precompile Julia, NeuralEstimators.jl and Flux")
     command.add_argument("--cuda", action="store_true", help="add CUDA.jl and cuDNN.jl")
+    command.add_argument(
+        "--cuda-runtime",
+        metavar="VERSION",
+        type=_runtime,
+        help="with --cuda: the CUDA runtime to install; by default the newest that the driver takes, or "
+        f"{julia_environment.CUDA_RUNTIME} on a machine with no driver",
+    )
+    command.add_argument("--graphs", action="store_true", help="add GraphNeuralNetworks.jl, for ne.jl.spatialgraph")
     commands.add_parser("doctor", help="report versions, engines and devices")
     options = parser.parse_args(arguments)
     try:
-        return doctor() if options.command == "doctor" else setup(options.cuda)
+        return doctor() if options.command == "doctor" else setup(options.cuda, options.cuda_runtime, options.graphs)
     except (RuntimeError, ValueError) as error:
         print(error, file=sys.stderr)
         return 1
 
 
-def setup(cuda: bool) -> int:
+def _runtime(text: str) -> str:
+    if not re.fullmatch(r"\d+\.\d+", text):
+        raise argparse.ArgumentTypeError(f"it must be like {julia_environment.CUDA_RUNTIME}; got {text!r}")
+    return text
+
+
+def setup(cuda: bool, runtime: str | None, graphs: bool) -> int:
     """An environment that works is left alone, and one that does not start is installed again."""
-    existing = julia_environment.installed(cuda)
-    for again in (False, True) if existing else (False,):
-        julia_environment.install(cuda, again)
+    extra = dict(julia_environment.GRAPHS if graphs else {})
+    if cuda or runtime:
+        own = julia_environment.PROJECT in os.environ and not runtime  # Its runtime is the user's to set.
+        extra |= julia_environment.CUDA if own else julia_environment.cuda_packages(runtime)
+    if runtime:
+        attempts = [True]
+    elif julia_environment.installed(extra):
+        attempts = [False, True]
+    else:
+        attempts = [False]
+    for again in attempts:
+        julia_environment.install(extra, again)
         print("Starting Julia, which compiles for some minutes the first time ...", flush=True)
         works, state = _try("julia")
         print(f"The Julia engine {state}", flush=True)
@@ -71,7 +95,7 @@ def doctor() -> int:
     if isinstance(found, str):
         states["julia"] = False, f"is not set up ({found}); run `pyneuralestimators setup`"
     else:
-        packages = ("NeuralEstimators", "Flux", "PythonCall", "CUDA")
+        packages = ("NeuralEstimators", "Flux", "NNlib", "PythonCall", "CUDA", "GraphNeuralNetworks")
         versions = ", ".join(f"{name} {found.packages.get(name, 'absent')}" for name in packages)
         print(f"Julia {found.julia} at {found.executable}, project {found.project}\n{versions}", flush=True)
         states["julia"] = _try("julia")

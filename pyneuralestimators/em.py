@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import warnings
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from . import checks, labelled
 from .estimators import Ensemble, Estimator, PointEstimator, members_of
 from .evaluation import Options
 from .inference import estimate_completions
+from .interop.inference import is_network, point_estimate, upstream_options
 from .missing import gaps_as_nan, is_list_of_data_sets
 from .progress import bar
 
@@ -87,6 +89,8 @@ def EM(
         >>> result.estimate.round(1), result.converged
         (array([5.]), True)
     """
+    if is_network(estimator):
+        estimator, options = functools.partial(_live_estimate, estimator, upstream_options(options)), {}
     if options and callable(estimator):
         raise TypeError(f"unexpected keyword {next(iter(options))!r} for EM with an analytic estimator")
     for name, count in {"nsims": nsims, "niterations": niterations, "nconsecutive": nconsecutive}.items():
@@ -313,6 +317,11 @@ def _examine(path: Array, burnin: int, tolerance: float) -> _Verdict:
     stationary = (len(window) >= _MIN_NOISY_WINDOW) & ~drifting & (lean <= mean_error(len(window)) / 4)
     settled = reverting & ~cycling & ((distance <= allowed) | stationary)
     return _Verdict(estimate, mean_error(len(averaged)), bool(settled.all()))
+
+
+def _live_estimate(estimator: Any, options: dict[str, Any], completed: NDArray, theta: NDArray) -> NDArray:
+    """The M-step by a Julia estimator from ``jl``."""
+    return point_estimate(estimator, [completed], None, **options)[0]
 
 
 def _in_trained_order(Z: Any, estimator: Estimator, options: Options) -> Any:

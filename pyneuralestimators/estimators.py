@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from . import checks
 from .encodings import Censoring, Encoding, Masking, Standardising
+from .engines.julia_runtime import is_live
+from .engines.probe import Probe
 from .inputs import Inputs
 from .nn import Network
 from .scaling import Link
@@ -36,6 +38,7 @@ class Fit:
     prior: NDArray[np.float64] | None = None
     """Draws from the prior, which a ratio estimator keeps."""
     history: NDArray[np.float64] | None = None
+    probe: Probe | None = field(default=None, metadata=checks.OPTIONAL)
 
     def __post_init__(self) -> None:
         self.weights.flags.writeable = False
@@ -263,6 +266,11 @@ def _contract(member: Estimator) -> dict[str, Any]:
 def members_of(estimator: Any, *kinds: type[Estimator], function: str = "") -> tuple[Estimator, ...]:
     """The members of an ensemble, or the one estimator, checked to be of a kind that ``function`` takes."""
     members = tuple(estimator.members) if isinstance(estimator, Ensemble) else (estimator,)
+    if is_live(estimator):
+        raise TypeError(
+            f"{function or 'this function'} takes no Julia object; ne.jl has the functions for those. For ne.train, "
+            "make a point, interval, marginal quantile, posterior or ratio estimator with juliaeval"
+        )
     if not isinstance(members[0], kinds or Estimator):
         wanted = " or ".join(kind.__name__ for kind in kinds) or "estimator"
         article = "an" if wanted[0] in "Ie" else "a"

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import checks, engines, labelled, support
-from .architecture import design
+from .architecture import built
 from .data import Collection, any_form
 from .engines.base import Network
 from .estimators import Estimator
@@ -70,11 +70,10 @@ class Evaluator:
 
     def network(self, estimator: Estimator) -> Network:
         with _lock:
-            built, key = _networks.setdefault(estimator, {}), (self.engine, self.use_gpu)
-            if key not in built:
-                fit = estimator.trained
-                built[key] = engines.build(self.engine, design(estimator, fit.inputs).plan, fit.weights, self.use_gpu)
-            return built[key]
+            networks, key = _networks.setdefault(estimator, {}), (self.engine, self.use_gpu)
+            if key not in networks:
+                networks[key] = built(estimator, self.engine, self.use_gpu)
+            return networks[key]
 
     def __call__(self, estimator: Estimator, data: Collection, pooled: bool = False) -> NDArray[np.float32]:
         """``Network.evaluate`` on all of ``data``, a block at a time."""

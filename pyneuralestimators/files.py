@@ -11,6 +11,7 @@ import numpy as np
 from . import archive, encodings, estimators, nn
 from .architecture import design
 from .archive import StrPath
+from .engines.probe import Probe
 from .estimators import HISTORY, Ensemble, Estimator, members_of
 from .inputs import Inputs
 from .nn.layers import STATISTICS
@@ -22,7 +23,7 @@ TYPES: list[type] = [
     *(nn.JuliaNetwork, encodings.Masking, encodings.Standardising, encodings.Censoring),
     *(estimators.PointEstimator, estimators.IntervalEstimator, estimators.QuantileEstimator, Ensemble),
     *(estimators.PosteriorEstimator, estimators.RatioEstimator, estimators.ModelClassifier),
-    *(estimators.Fit, estimators.Calibration, Inputs, Affine, Link, Support),
+    *(estimators.Fit, estimators.Calibration, Inputs, Affine, Link, Support, Probe),
 ]
 MAX_PARTS = 1000
 """The most parameters, levels and coupling layers in a file."""
@@ -72,6 +73,8 @@ def _check(estimator: Estimator | Ensemble, function: str) -> None:
 def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     """Each check relies on those before it."""
     d, fit = len(estimator.names), estimator.fit
+    constants = getattr(estimator.network, "constants", None)
+    yield "constants", constants is None or (constants.dtype == np.uint8 and constants.ndim == 1)
     if fit is None:
         return
     inputs, support = fit.inputs, fit.support
@@ -88,6 +91,10 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
         "prior",
         (fit.edges is None or fit.edges.shape == (2, d)) and (fit.prior is None or fit.prior.shape[1:] == (d,)),
     )
+    if probe := fit.probe:
+        yield "probe", all(array.dtype == np.float32 for array in vars(probe).values())
+        yield "probe", probe.rows.shape[1:] == inputs.shape[::-1] and len(probe.rows) > 0
+        yield "probe", probe.X.shape == (1, inputs.set_scale.gain.size) and probe.theta.shape == (1, d)
     yield "weights", fit.weights.dtype == np.float32 and fit.weights.ndim == 1 and np.isfinite(fit.weights).all()
     if not isinstance(estimator.network, nn.JuliaNetwork):  # Sizing one would run it.
         yield "weights", design(estimator, inputs).size == fit.weights.size

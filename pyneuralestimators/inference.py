@@ -19,6 +19,7 @@ from .estimators import (
     members_of,
 )
 from .evaluation import Evaluator, Options, over, read
+from .interop.inference import is_network, point_estimate, upstream_options
 from .posterior import posterior_mean
 from .quantile_levels import fitted_quantiles
 
@@ -29,6 +30,7 @@ def estimate(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **options: 
     ``Z`` is ``(K, m, *replicate)`` or a list of K data sets. One data set, or one bare replicate, gives a result with
     no K axis. xarray gives xarray, with a ``parameter`` or ``model`` dimension. ``X`` is ``(K, q)``. A posterior or
     ratio estimator gives the posterior mean, and a quantile estimator its median. See ``Options`` for the keywords.
+    A Julia estimator from ``jl`` is run by upstream, with no checks against its training.
 
     Examples:
         >>> from pyneuralestimators import nn, train
@@ -39,6 +41,8 @@ def estimate(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **options: 
         >>> estimate(estimator, np.linspace(-1, 3, 20)).round()
         array([1.])
     """
+    if is_network(estimator):
+        return point_estimate(estimator, Z, X, options.get("dims"), **upstream_options(options))
     members = members_of(estimator, function="estimate")
     evaluator = Evaluator.of(members, options)
     axis = "model" if isinstance(members[0], ModelClassifier) else "parameter"

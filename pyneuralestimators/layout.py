@@ -25,6 +25,16 @@ def to_engine(rows: NDArray, ndim: int) -> NDArray:
     return rows.transpose(0, *range(rows.ndim - 1, 0, -1)).reshape(len(rows), channels, *grid[::-1])
 
 
+def grid_ranks(rank: int) -> list[int]:
+    """How many of a replicate's ``rank`` axes may be its grid, with the usual reading first.
+
+    Examples:
+        >>> grid_ranks(1), grid_ranks(3)
+        ([0, 1], [2, 3, 0, 1])
+    """
+    return [ndim for ndim in (2, 3, 0, 1) if ndim <= rank]
+
+
 def join_weights(arrays: Sequence[NDArray]) -> NDArray[np.float32]:
     """Arrays in Flux's shapes as one vector, each in column-major order."""
     return np.concatenate([np.ravel(array, order="F") for array in arrays], dtype=np.float32)

@@ -47,7 +47,9 @@ def test_setup_with_no_network_fails_within_a_minute_and_names_the_ways_out(comm
     result = command("setup", *["--cuda"] * silent, **managed(tmp_path / "project"))
     assert time.monotonic() - start < 60
     assert result.returncode == 1 and "Traceback" not in result.stderr
-    assert all(words in result.stderr for words in ("out of reach", "[torch]", "JULIA_PKG_SERVER", PROJECT))
+    assert all(
+        words in result.stderr for words in ("Installing Julia", "out of reach", "[torch]", "JULIA_PKG_SERVER", PROJECT)
+    )
     assert not (tmp_path / "project").exists()
 
 
@@ -63,7 +65,8 @@ def test_doctor_with_no_julia(command, tmp_path):
 def test_doctor_with_julia(command):
     result = command("doctor", **{VARIABLE: None})
     assert result.returncode == 0, result.stderr
-    for words in ("NeuralEstimators 0.2.1", "julia engine works, on: cpu", "engine is julia"):
+    upstream = julia_environment.find().packages["NeuralEstimators"]
+    for words in (f"NeuralEstimators {upstream}", "julia engine works, on: cpu", "engine is julia"):
         assert words in result.stdout
 
 
@@ -78,8 +81,16 @@ def test_setup_leaves_a_working_environment_alone_and_needs_no_network(command, 
 
 
 @pytest.mark.julia
+def test_a_depot_without_the_packages_is_named(command, tmp_path):
+    result = command("doctor", **{VARIABLE: None}, JULIA_DEPOT_PATH=tmp_path / "empty")
+    assert result.returncode == 1 and f"JULIA_DEPOT_PATH is '{tmp_path / 'empty'}'" in result.stdout
+
+
+@pytest.mark.julia
 def test_a_setup_that_fails_leaves_the_environment_as_it_was(command, tmp_path):
     real, project = julia_environment.find(), tmp_path / "project"
+    if julia_environment.out_of_range(real.packages | {"julia": real.julia}, own=False):
+        pytest.skip("setup would not have installed these versions")
     (project / "pyjuliapkg").mkdir(parents=True)
     (project / "pyjuliapkg/meta.json").write_text(f'{{"executable": "{real.executable}"}}')
     for name in ("Project.toml", "Manifest.toml"):

@@ -1,6 +1,7 @@
 """What a user sees in a real Jupyter kernel."""
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 CELLS = {
@@ -37,3 +38,14 @@ def test_a_notebook_shows_progress_and_results_and_nothing_else(engine):
     for name in ("estimator", "assessment"):
         (shown,) = outputs[name]
         assert "&lt;μ&gt;" in shown.data["text/html"] and len(shown.data["text/plain"].splitlines()) < 10
+
+
+@pytest.mark.julia
+def test_julias_output_reaches_the_cell_that_caused_it():
+    cells = ["import pyneuralestimators as ne", """ne.jl.eval('println("θ = 1"); @warn "σ"; print("end")')""", "pass"]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    NotebookClient(notebook, timeout=900, kernel_name="python3").execute()
+    before, outputs, after = (cell.outputs for cell in notebook.cells)
+    assert before == after == []
+    assert "".join(output.text for output in outputs if output.name == "stdout") == "θ = 1\nend"
+    assert "Warning: σ" in "".join(output.text for output in outputs if output.name == "stderr")

@@ -6,6 +6,7 @@ and calls NeuralEstimators.jl, Flux and Zygote directly.
 
 import functools
 import math
+import os
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ from pyneuralestimators.training.setup import bounds_of, unscaled
 FIXTURES = Path(__file__).parent / "fixtures"
 M = (1, 5, 3, 2, 4)
 RATE = 1e-3
+ADAM_RATE, ADAM_TARGETS = 0.02, (0.3, 40.0, -6.0, 0.1, 3.0)
+"""Five steps, each towards the parameters times one of these, so that some gradients are clipped and some are not."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,8 @@ CASES = {
             bounds=[(0, 1), (-1, 2)],
         ),
         """PointEstimator(DeepSet(
-            Chain(Conv((2, 3), 2 => 3, gelu; stride = (2, 1), pad = SamePad()), MeanPool((2, 3); stride = (1, 2)),
-                Conv((3, 3), 3 => 3, elu; pad = 1), LayerNorm((3, 4, 3), swish),
+            Chain(Conv((2, 3), 2 => 3, gelu; stride = (2, 1), pad = (1, 0, 1, 1)), MeanPool((2, 3); stride = (1, 2)),
+                Conv((3, 3), 3 => 3, elu; pad = 1), LayerNorm((3, 4, 3), swish; eps = EPS),
                 Parallel(vcat, Chain(GlobalMaxPool(), Flux.flatten),
                     Chain(Conv((2, 2), 3 => 2, abs2), GlobalMeanPool(), Flux.flatten))),
             Chain(Dense(8 => 4, leakyrelu), Dense(4 => 2)), sum; S = logsamplesize),
@@ -162,6 +165,7 @@ HELPERS = """
 using NeuralEstimators, Flux, Logging
 disable_logging(Logging.Info)
 const BSON = Base.get_extension(NeuralEstimators, :NeuralEstimatorsFluxExt).BSON
+const EPS = pkgversion(Flux) < v"0.16.11" ? 1f-5 : 1f-10  # Either adds 1e-10 to the variance.
 weights(e) = filter(a -> a isa DenseArray && eltype(a) != Float64, Flux.Functors.fleaves(e))
 
 # Python's Z[i, r, c] is Julia's Z[r, c, 1, i]. Channel axes merge in column-major order.
@@ -170,9 +174,13 @@ function layout(z, ndim)
     reshape(moved, size(moved)[1:ndim]..., :, size(z, 1))
 end
 
+layouts(Z, ndim) = [Float32.(layout(z, ndim)) for z in Z]
+in_mode(@nospecialize(e), Z, training) = permutedims(testmode!(e, !training)(Z))
+is_trained(net) = [any(t -> t === a, net.trained) for a in net.arrays]
+
 function prepare(e, arrays, Z, X, ndim, deepset)
     for (destination, source) in zip(weights(e), arrays)
-        @assert size(destination) == size(source)
+        @assert all(size(destination, i) == size(source, i) for i in 1:5)
         destination .= source
     end
     Z = [layout(z, ndim) for z in Z]
@@ -200,6 +208,19 @@ function step(e, Z, θ, loss, rate)
     moments = [vec(leaf.state[1]) for leaf in leaves if leaf isa Flux.Optimisers.Leaf]
     risk, reduce(vcat, vec.(weights(e))), reduce(vcat, moments)
 end
+
+# Flux clips each array by itself, so the weights go as one vector.
+function adam_steps(e, Z, θ, rate, targets)
+    flat, rebuild = Flux.destructure(e)
+    state = Flux.setup(OptimiserChain(ClipNorm(2), Adam(rate)), flat)
+    norms = map(collect(Float32, targets)) do target
+        gradient = only(Flux.gradient(flat -> Flux.mse(rebuild(flat)(Z), target .* θ), flat))
+        norm = sqrt(sum(abs2, gradient))
+        Flux.update!(state, flat, gradient)
+        norm
+    end
+    flat, norms
+end
 """
 
 
@@ -212,6 +233,46 @@ def julia():
     space = juliacall.newmodule("Upstream")
     space.seval(HELPERS)
     return space
+
+
+def quietly(function, *arguments):
+    """Call upstream, and put back the stderr that it points at stdout."""
+    saved, stream = os.dup(2), julia().seval("stderr")
+    try:
+        return function(*arguments)
+    finally:
+        julia().seval("stream -> setglobal!(Base, :stderr, stream)")(stream)
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+JLARRAYS = """
+using JLArrays
+JLArrays.allowscalar(false)
+
+# NNlib has convolutions and pooling for the CPU and for cuDNN alone, so these go through the CPU.
+for f in (:conv!, :∇conv_data!, :∇conv_filter!, :maxpool!, :meanpool!, :∇maxpool!, :∇meanpool!)
+    inputs = f in (:maxpool!, :meanpool!) ? 1 : f in (:∇maxpool!, :∇meanpool!) ? 3 : 2
+    names = [Symbol(:x, i) for i in 1:inputs]
+    Dims = occursin("pool", string(f)) ? NNlib.PoolDims : NNlib.DenseConvDims
+    for N in 3:5
+        typed = [:($x::JLArray{Float32, $N}) for x in names]
+        @eval function NNlib.$f(y::JLArray{Float32, $N}, $(typed...), dims::$Dims; options...)
+            return copyto!(y, NNlib.$f(Array(y), map(Array, ($(names...),))..., dims; options...))
+        end
+    end
+end
+
+to_device(x) = x isa AbstractArray{<:Number} && !(x isa AbstractRange) ? jl(x) : x
+to_device(::Flux.Random.TaskLocalRNG) = JLArrays.GPUArrays.RNG{JLArray}()
+to_device
+"""
+
+
+@functools.cache
+def jlarrays():
+    """A function that moves an array to JLArrays.jl, which behaves as a GPU does but runs on the CPU."""
+    return julia().seval(JLARRAYS)
 
 
 def prepared(case):
@@ -260,7 +321,6 @@ def _trained_state(folder):
 
 def main():
     jl = julia()
-    jl.seval("@eval NeuralEstimators const tanh_fast = $(Flux.NNlib.tanh_fast)")  # The import that upstream forgot.
     results = {"encodedata": encoded()} | {f"assess/{name}": column for name, column in assessed().items()}
     for name, case in CASES.items():
         print(name, flush=True)
@@ -269,6 +329,8 @@ def main():
         size = case.build()[0].fit.weights.size
         results[f"{name}/risk"], results[f"{name}/weights"] = risk, thinned(np.array(weights, "f4")[:size])
         results[f"{name}/gradient"] = thinned(np.array(moments) / np.linalg.norm(moments))
+    weights, norms = jl.adam_steps(*prepared(CASES["volume"]), ADAM_RATE, ADAM_TARGETS)
+    results["adam/weights"], results["adam/norms"] = np.array(weights), np.array(norms)
     with tempfile.TemporaryDirectory() as folder:
         results["trained/outputs"] = _trained_state(folder)
         shutil.copy(Path(folder, "best_trainstate.bson"), FIXTURES)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .. import checks
 from .base import Network, Plan
+from .probe import Probe
 
 ENGINES = ("julia", "torch")
 VARIABLE = "PYNEURALESTIMATORS_ENGINE"
@@ -51,8 +52,17 @@ def choose(engine: str | None = None, julia_source: bool = False, verbose: bool 
     return _automatic
 
 
-def build(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> Network:
-    """``use_gpu=None`` takes a CUDA device if there is one."""
+def build(
+    engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None, probe: Probe | None = None
+) -> Network:
+    """``use_gpu=None`` takes a CUDA device if there is one. The network must give what ``probe`` holds."""
+    network = _build(engine, plan, weights, use_gpu)
+    if probe:
+        probe.check(network, plan)
+    return network
+
+
+def _build(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> Network:
     if engine == "julia":
         from .julia_engine import FluxNetwork
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes.util
 import http.client
 import json
 import os
@@ -11,13 +12,22 @@ import sys
 import tomllib
 import urllib.error
 import urllib.request
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 PACKAGE = Path(__file__).parents[1]
 BUNDLED = "PyNeuralEstimators"
-CUDA = {"CUDA": "052768ef-5323-5732-b1bb-66c8b64840ba", "cuDNN": "02a925ec-e4fe-4b08-9a7e-0d78e3d38ccd"}
+Packages = Mapping[str, Mapping[str, Any]]
+"""Julia packages by name, each with its arguments for ``juliapkg.add``."""
+GRAPHS: Packages = {"GraphNeuralNetworks": {"uuid": "cffab07f-9bc2-4db1-8861-388f63bf7694", "version": "=1.1.0"}}
+CUDA: Packages = {
+    "CUDA": {"uuid": "052768ef-5323-5732-b1bb-66c8b64840ba"},
+    "cuDNN": {"uuid": "02a925ec-e4fe-4b08-9a7e-0d78e3d38ccd"},
+}
+CUDA_RUNTIME = "12.9"
 EXE, PROJECT = "PYTHON_JULIACALL_EXE", "PYTHON_JULIACALL_PROJECT"
 WAYS_OUT = f"""The ways out:
 - Use the embedded engine: install the extra [torch], and call set_engine("torch") or set PYNEURALESTIMATORS_ENGINE.
@@ -34,11 +44,20 @@ class Environment:
     """The version of each Julia package."""
 
 
+def cuda_packages(runtime: str | None = None) -> Packages:
+    """CUDA.jl picks its runtime when it is installed, and with no driver to ask it picks none unless it is told."""
+    if runtime is None and (ctypes.util.find_library("cuda") or ctypes.util.find_library("nvcuda")):
+        return CUDA
+    preferences = {"version": runtime or CUDA_RUNTIME}
+    return {**CUDA, "CUDA_Runtime_jll": {"uuid": "76a88914-d11a-5bdc-97e0-2f5a05c973a2", "preferences": preferences}}
+
+
 def find() -> Environment | str:
     """The installed environment, or the reason that there is none. This only reads files."""
     executable, project = os.environ.get(EXE), os.environ.get(PROJECT)
     if bool(executable) != bool(project):
         return f"only one of {EXE} and {PROJECT} is set"
+    own = bool(project)
     try:
         if not (executable and project):
             from juliapkg.state import STATE  # juliapkg's public functions would install.
@@ -54,34 +73,58 @@ def find() -> Environment | str:
     packages = {name: entry.get("version", "") for name, entry in entries.items()}
     if not Path(project, bundled := entries.get(BUNDLED, {}).get("path", ".")).exists():
         return f"the Julia environment in {project} is for a copy of this package that has gone from {bundled}"
-    required = json.loads((PACKAGE / "juliapkg.json").read_text())["packages"] | {
-        "PythonCall": {"version": f"={version('juliacall')}"}
-    }
-    for name, requirement in required.items():
-        pinned = requirement["version"].partition("=")[2]
-        if name not in packages and name != BUNDLED:  # Ours can be loaded from where it lies.
-            return f"the Julia environment in {project} lacks {name} {pinned}".strip()
-        if pinned and packages.get(name, pinned) != pinned:
-            return f"the Julia environment in {project} has {name} {packages[name]}, and {pinned} is needed"
-    return Environment(executable, Path(project), manifest.get("julia_version", "unknown"), packages)
+    julia = manifest.get("julia_version", "unknown")
+    if problem := out_of_range(packages | {"julia": julia}, own):
+        return f"the Julia environment in {project} {problem}"
+    return Environment(executable, Path(project), julia, packages)
 
 
-def installed(cuda: bool = False) -> bool:
+def version_ranges(own: bool) -> dict[str, str]:
+    """What ``setup`` installs from, or the wider ranges that a project of the user's ``own`` may hold."""
+    required = json.loads((PACKAGE / "juliapkg.json").read_text())
+    ranges = {name: package["version"] for name, package in required["packages"].items()}
+    ranges |= {"julia": required["julia"], "PythonCall": f"={version('juliacall')}"}
+    if own:
+        compat = tomllib.loads((PACKAGE / "julia" / "Project.toml").read_text())["compat"]
+        ranges |= {name: compat[name] for name in ranges.keys() & compat.keys()}
+    return ranges
+
+
+def out_of_range(versions: Mapping[str, str], own: bool) -> str | None:
+    """What is wrong with these versions of Julia and its packages, if anything is."""
+    from juliapkg.compat import Compat, Version
+
+    for name, allowed in version_ranges(own).items():
+        needed = allowed.replace("=", "").replace(", ", " or ").replace(" - ", " to ")
+        if name not in versions and name != BUNDLED:  # Ours can be loaded from where it lies.
+            return f"lacks {name} {needed}"
+        if Version.is_valid(versions.get(name, "")) and Version.parse(versions[name]) not in Compat.parse(allowed):
+            return f"has {name} {versions[name]}, and {needed} is needed"
+    return None
+
+
+def installed(extra: Packages | None = None) -> bool:
     found = find()
-    return isinstance(found, Environment) and (not cuda or CUDA.keys() <= found.packages.keys())
+    return isinstance(found, Environment) and set(extra or ()) <= found.packages.keys()
 
 
-def install(cuda: bool = False, again: bool = False) -> Environment:
+def install(extra: Packages | None = None, again: bool = False) -> Environment:
     """Have juliapkg install and precompile Julia and our packages. A failure leaves a working environment as it was."""
-    found = find()
-    if isinstance(found, Environment) and installed(cuda) and not again:
+    found, extra = find(), extra or {}
+    if isinstance(found, Environment) and extra.keys() <= found.packages.keys() and not again:
         return found
+    if isinstance(found, str):
+        problem = found
+    elif lacking := [name for name in extra if name not in found.packages]:
+        problem = f"the environment lacks {' and '.join(lacking)}"
+    else:
+        problem = "the environment has to be made again"
     if os.environ.get(EXE) or os.environ.get(PROJECT):
-        problem = found if isinstance(found, str) else "it does not start" if again else "it lacks CUDA or cuDNN"
         raise RuntimeError(
             f"{EXE} and {PROJECT} name a Julia environment of your own, but {problem}. "
             "Mend it, or unset both to have one installed"
         )
+    print(f"Installing Julia and its packages, as {problem}. This takes some minutes.", file=sys.stderr, flush=True)
     _check_network()
     from juliapkg.state import STATE
 
@@ -90,12 +133,12 @@ def install(cuda: bool = False, again: bool = False) -> Environment:
     working = {} if isinstance(found, str) else {file: file.read_bytes() if file.exists() else None for file in files}
     try:
         # Without this record juliapkg resolves. Unlike force=True, it does so just once for jobs that start together.
-        if again or not installed(cuda):
+        if again or not installed(extra):
             meta.unlink(missing_ok=True)
     except OSError as error:
         raise RuntimeError(f"Julia cannot be installed in {project} ({error}). {WAYS_OUT}") from None
     try:
-        found = find() if _resolve(CUDA if cuda else {}) else "see the messages above"
+        found = find() if _resolve(extra) else "see the messages above"
         if isinstance(found, str):
             raise RuntimeError(f"Julia could not be set up: {found}. {WAYS_OUT}")
     except BaseException:
@@ -105,13 +148,13 @@ def install(cuda: bool = False, again: bool = False) -> Environment:
     return found
 
 
-def _resolve(extra: dict[str, str]) -> bool:
+def _resolve(extra: Packages) -> bool:
     """Run juliapkg in a child, passing its output on. -P keeps it from the working directory's ``juliapkg.json``."""
     script = [
         "import socket, sys, juliapkg",
         "socket.setdefaulttimeout(20)",
         f"sys.path.insert(0, {str(PACKAGE.parent)!r})",
-        *(f"juliapkg.add({name!r}, {uuid!r})" for name, uuid in extra.items()),
+        *(f"juliapkg.add({name!r}, **{arguments!r})" for name, arguments in extra.items()),
         "juliapkg.resolve()",
     ]
     options = [f"-X{name}={value}" for name, value in sys._xoptions.items() if name.startswith("juliapkg")]

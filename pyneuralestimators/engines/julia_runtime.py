@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+import tomllib
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -51,6 +52,17 @@ def call(name: str, *arguments: Any) -> Any:
         except sys.modules["juliacall"].JuliaError as error:
             message = _text(error)
     raise JuliaError(f"in Julia: {message}")
+
+
+def in_project(*names: str) -> bool:
+    """Whether Julia's active project lists these packages. Those of the user's global environment do not count."""
+    project = tomllib.loads(Path(call("active_project")).read_text(encoding="utf-8"))
+    return set(names) <= project.get("deps", {}).keys()
+
+
+def is_live(value: Any) -> bool:
+    """Whether ``value`` is a Julia object."""
+    return isinstance(value, getattr(sys.modules.get("juliacall"), "AnyValue", ()))
 
 
 @functools.cache
@@ -146,6 +158,8 @@ def _load(environment: Environment | None) -> None:
         with _signals_taken_back(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch was imported before juliacall")  # The tests cover that order.
             import juliacall
+    except Exception as error:  # juliacall raises nothing more particular.
+        raise _cannot_load(error) from None
     finally:
         for name in defaults:
             del os.environ[name]
@@ -155,13 +169,21 @@ def _load(environment: Environment | None) -> None:
     try:
         _package = space.seval("import PyNeuralEstimators; PyNeuralEstimators")
     except juliacall.JuliaError as error:
-        raise RuntimeError(f"Julia cannot load its packages; run `pyneuralestimators setup`. {_text(error)}") from None
+        raise _cannot_load(error) from None
     finally:
         space.seval("pop!(LOAD_PATH)")
     if "lib" in juliacall.CONFIG:
         # Otherwise a collection that another thread starts waits for ever on this one, which is back in Python.
         # Each later call into Julia leaves the safe state for as long as it lasts.
         ctypes.PYFUNCTYPE(ctypes.c_int8)(space.seval("UInt(cglobal(:jl_gc_safe_enter))"))()
+
+
+def _cannot_load(error: Exception) -> RuntimeError:
+    depot = os.environ.get("JULIA_DEPOT_PATH")
+    return RuntimeError(
+        f"Julia cannot load its packages. JULIA_DEPOT_PATH is {'not set' if depot is None else repr(depot)}: give it "
+        f"the value that it had at installation, or run `pyneuralestimators setup` to install here. {_text(error)}"
+    )
 
 
 def _text(error: Exception) -> str:
@@ -177,6 +199,6 @@ def _check_openssl(julia: str) -> None:
     if shared and ssl.OPENSSL_VERSION_INFO < (3, 5) and not julia.startswith(("1.10.", "1.11.")):
         raise RuntimeError(
             f"Julia {julia} needs OpenSSL 3.5, but this Python has loaded {ssl.OPENSSL_VERSION}. Use a "
-            "Python with a newer OpenSSL (conda-forge's has one), or Julia 1.11, which `pyneuralestimators setup` "
+            "Python with a newer OpenSSL (conda-forge's has one), or Julia 1.10, which `pyneuralestimators setup` "
             "chooses for this Python, or engine='torch'"
         )

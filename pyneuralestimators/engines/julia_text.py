@@ -12,9 +12,7 @@ def estimator_text(plan: Plan, statistics: bool = False) -> str:
     """``statistics`` has Julia compute a DeepSet's ``S``, which otherwise arrives with ``X``."""
     summary, head = _layer(plan.summary, statistics), plan.head
     if head is None:
-        whole = plan.summary["type"] == "Source"
-        point = f"PointEstimator({summary}, identity)"
-        return f"network isa NeuralEstimator ? network : {point}" if whole else point
+        return f"as_estimator({summary})"
     sizes = f"{head['d']}, {head['summaries']}"
     if plan.kind == "mixture":
         return (
@@ -59,7 +57,7 @@ def _layer(node: Node, statistics: bool = False) -> str:
         case "BatchNorm":
             return f"BatchNorm({node['inputs']}, {activation})"
         case "LayerNorm":
-            return f"LayerNorm({_tuple(node['shape'])}, {activation})"
+            return f"layernorm({_tuple(node['shape'])}, {activation}, {node['eps']})"
         case "Dropout":
             return f"Dropout({node['p']})"
         case "ResidualBlock":

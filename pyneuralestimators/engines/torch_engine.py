@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +22,22 @@ Sets = tuple[Tensor, Tensor, Tensor, bool]
 """Rows, m, X, and whether all m are equal."""
 
 
+@contextlib.contextmanager
+def exact_on_gpu() -> Iterator[None]:
+    """Convolutions in full float32, by algorithms that repeat. By default cuDNN may use TF32, which is off by 3e-4."""
+    cudnn: Any = torch.backends.cudnn
+    settings: list[tuple[Any, str, Any]] = [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+    if hasattr(cudnn, "conv"):  # From torch 2.9, which refuses to mix these settings with the earlier ones.
+        settings += [(part, "fp32_precision", "ieee") for part in (cudnn.conv, torch.backends.cuda.matmul)]
+    else:
+        settings += [(part, "allow_tf32", False) for part in (cudnn, torch.backends.cuda.matmul)]
+    with contextlib.ExitStack() as restore:
+        for part, name, value in settings:
+            restore.callback(setattr, part, name, getattr(part, name))
+            setattr(part, name, value)
+        yield
+
+
 class TorchNetwork:
     """Implements ``base.Network``. All the weights are views of one vector, so Adam is a few operations on it."""
 
@@ -28,6 +46,7 @@ class TorchNetwork:
         if use_gpu and not cuda:
             raise RuntimeError("use_gpu=True, but torch finds no CUDA device; leave use_gpu out to run on the CPU")
         self.plan, self.device = plan, "cuda" if cuda else "cpu"
+        self._exact = exact_on_gpu if cuda else contextlib.nullcontext
         self._vector = self._tensor(weights.copy())
         self._moments = self._vector.new_zeros(2, len(weights))
         self._steps = 0
@@ -71,14 +90,14 @@ class TorchNetwork:
             yield (rows[span], m[sets], X[sets], equal), sets
 
     def evaluate(self, batch: Batch, pooled: bool = False) -> NDArray[np.float32]:
-        with torch.inference_mode():
+        with torch.inference_mode(), self._exact():
             ((sets, _),) = self._spans(batch, len(batch.m))
             result = self._summaries(self._still, sets, True) if pooled else self._outputs(self._still, sets)
             return result.cpu().numpy()
 
     def conditional(self, summaries: NDArray[np.float32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         assert self.plan.head is not None
-        with torch.inference_mode():
+        with torch.inference_mode(), self._exact():
             run, head, t, x = self._still, self.plan.head, self._tensor(summaries), self._tensor(values)
             if self.plan.kind == "mixture":
                 log_weight, mean, sd = run.mixture(head, t)
@@ -114,7 +133,7 @@ class TorchNetwork:
         return error.abs() if kind == "absolute" else error * error
 
     def risk(self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int) -> NDArray:
-        with torch.inference_mode():
+        with torch.inference_mode(), self._exact():
             y, table = self._tensor(target), self._tensor(objective.table)
             spans = self._spans(batch, batchsize)
             return _total([self._loss(self._still, sets, y[span], objective, table) for sets, span in spans])
@@ -126,7 +145,7 @@ class TorchNetwork:
         generator = torch.Generator(self.device).manual_seed(seed)
         vector, losses = self._vector.detach().requires_grad_(), []
         for sets, span in self._spans(batch, batchsize):
-            with torch.enable_grad():
+            with torch.enable_grad(), self._exact():
                 loss = self._loss(Pass(self._views(vector), generator), sets, y[span], objective, table)
                 (gradient,) = torch.autograd.grad(loss.mean(), vector)
             self._adam(gradient, rate)

@@ -91,8 +91,7 @@ class Pass:
         return F.batch_norm(x, mean.data, variance.data, scale, bias, self.generator is not None, 0.1, 1e-5)
 
     def LayerNorm(self, node: Node, x: Tensor) -> Tensor:
-        # Flux adds the square of its eps to the variance.
-        return F.layer_norm(x, x.shape[1:], self.arrays[node["scale"]], self.arrays[node["bias"]], 1e-10)
+        return F.layer_norm(x, x.shape[1:], self.arrays[node["scale"]], self.arrays[node["bias"]], node["eps"])
 
     def Dropout(self, node: Node, x: Tensor) -> Tensor:
         if self.generator is None:

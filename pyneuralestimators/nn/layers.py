@@ -67,6 +67,14 @@ def _sizes(name: str, value: Any, ndim: int | None = None) -> Shape:
     return tuple(checks.integer(name, size) for size in sizes)
 
 
+def _padding(pad: Any, ndim: int) -> int | str | Shape:
+    if pad == "same":
+        return "same"
+    if isinstance(pad, tuple | list) and len(pad) == 2 * ndim:
+        return tuple(checks.integer("pad", end, 0) for end in pad)
+    return checks.integer(f"pad, unless it is 'same' or has {2 * ndim} entries,", pad, 0)
+
+
 def _activation(name: str | None) -> str:
     return checks.choice("activation", "identity" if name is None else name, ACTIVATIONS)
 
@@ -93,14 +101,15 @@ class Dense(Layer):
 class Conv(Layer):
     """A convolution over as many axes as ``kernel`` has sizes (one to three), with ``channels`` filters.
 
-    ``pad`` is the number of zeros at each end of each axis, or ``"same"`` to keep the size of the grid.
+    ``pad`` is the number of zeros at each end of each axis, or a number for each end of each axis in turn. ``"same"``
+    keeps the size of the grid, and puts the odd cell of an even kernel at the start.
     """
 
     kernel: Shape
     channels: int
     activation: str = "identity"
     stride: int | Shape = 1
-    pad: int | str = 0
+    pad: int | str | Shape = 0
     bias: bool = True
 
     def __post_init__(self) -> None:
@@ -111,13 +120,17 @@ class Conv(Layer):
             channels=checks.integer("channels", self.channels),
             activation=_activation(self.activation),
             stride=_sizes("stride", self.stride, len(kernel)),
-            pad="same" if self.pad == "same" else checks.integer("pad, unless it is 'same',", self.pad, 0),
+            pad=_padding(self.pad, len(kernel)),
         )
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         stride = _sizes("stride", self.stride)
-        # As in Flux's SamePad, an odd extra cell goes at the start.
-        pad = [(k // 2, (k - 1) // 2) if isinstance(self.pad, str) else (self.pad, self.pad) for k in self.kernel]
+        if isinstance(self.pad, str):
+            pad = [(k // 2, (k - 1) // 2) for k in self.kernel]
+        elif isinstance(self.pad, tuple):
+            pad = list(zip(self.pad[::2], self.pad[1::2], strict=True))
+        else:
+            pad = [(self.pad, self.pad)] * len(self.kernel)
         grid = self._slide(shape, self.kernel, stride, [sum(ends) for ends in pad])
         node = {"type": "Conv", "inputs": shape[-1], "outputs": self.channels, "activation": self.activation}
         node |= {"kernel": self.kernel, "stride": stride, "pad": pad}
@@ -219,15 +232,16 @@ class BatchNorm(Layer):
 
 @dataclass(frozen=True)
 class LayerNorm(Layer):
-    """Standardises each replicate over all its features."""
+    """Standardises each replicate over all its features, with ``eps`` added to their variance."""
 
     activation: str = "identity"
+    eps: float = field(default=1e-10, metadata=checks.OPTIONAL)
 
     def __post_init__(self) -> None:
-        checks.settle(self, activation=_activation(self.activation))
+        checks.settle(self, activation=_activation(self.activation), eps=checks.positive("eps", self.eps))
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
-        node = {"type": "LayerNorm", "shape": shape, "activation": self.activation}
+        node = {"type": "LayerNorm", "shape": shape, "activation": self.activation, "eps": self.eps}
         return node | {"scale": slots.add(shape, "ones"), "bias": slots.add(shape, "zeros")}, shape
 
 

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import checks
 
 
 @dataclass(frozen=True, repr=False)
@@ -11,7 +16,7 @@ class JuliaNetwork:
 
     source: str
     ndim: int
-    """The number of axes that its convolutions run over."""
+    """The number of axes that its first convolution runs over, which is the first guess at those of the grid."""
     deepset: bool
     whole: bool
     """Whether the source ends in an estimator, and so includes the layers that follow the summaries."""
@@ -19,6 +24,8 @@ class JuliaNetwork:
     """Whether the data meet a dense or convolutional layer first, so that they may be standardised."""
     linear_output: bool
     """Whether the outputs are unconstrained, so that the parameters may be standardised."""
+    constants: NDArray[np.uint8] | None = field(default=None, compare=False, metadata=checks.OPTIONAL)
+    """The values of the global variables that its functions use. ``julia/src/source.jl`` has the layout."""
 
     def __repr__(self) -> str:
         return f"JuliaNetwork({len(self.source.strip().splitlines())} lines of source)"

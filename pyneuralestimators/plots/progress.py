@@ -12,6 +12,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..em import EMResult
 from ..estimators import members_of
+from ..interop.datasets import record_of
+from ..interop.inference import is_network
 from .canvas import REFERENCE, Canvas, colour, literal, parameter_titles, true_values
 
 
@@ -20,8 +22,11 @@ def plotrisk(estimator: Any, *, ax: Any = None) -> Figure:
 
     The scale is logarithmic if the risks are positive and span a factor of ten.
     """
-    histories = [member.history for member in members_of(estimator, function="plotrisk")]
-    if any(history.empty for history in histories):
+    if is_network(estimator):
+        histories = record_of(estimator).histories()
+    else:
+        histories = [member.history for member in members_of(estimator, function="plotrisk")]
+    if not histories or any(history.empty for history in histories):
         raise ValueError("the estimator has no history: its weights were loaded, not found by train")
     canvas, alone = Canvas(ax, 1, size=(4.2, 2.7)), len(histories) == 1
     (panel,), key = canvas.axes, []

@@ -20,13 +20,6 @@ from .feeds import Simulated, Stream, stream
 from .loop import Settings
 from .run import calibrated, run
 
-MODES = (
-    {"sampler", "simulator"},
-    {"theta_train", "theta_val", "simulator"},
-    {"theta_train", "theta_val", "Z_train", "Z_val"},
-    {"theta_train", "theta_val", "Z_train", "Z_val", "X_train", "X_val"},
-)
-
 
 def train(
     estimator: Any,
@@ -98,14 +91,8 @@ def train(
     """
     estimator = PointEstimator(estimator) if isinstance(estimator, nn.Network) else estimator
     members = members_of(estimator, function="train")
-    arguments = {"sampler": sampler, "simulator": simulator, "theta_train": theta_train, "theta_val": theta_val}
-    arguments |= {"Z_train": Z_train, "Z_val": Z_val, "X_train": X_train, "X_val": X_val}
-    given = [name for name, value in arguments.items() if value is not None]
-    if set(given) not in MODES:
-        raise ValueError(
-            "train takes sampler and simulator; or theta_train, theta_val and simulator; or theta_train, theta_val, "
-            f"Z_train and Z_val, perhaps with X_train and X_val. Got {', '.join(given) or 'none of them'}"
-        )
+    fixed = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}
+    checks.training_mode(sampler=sampler, simulator=simulator, **fixed, X_train=X_train, X_val=X_val)
     if m is not None and simulator is None:
         raise ValueError("m is passed to the simulator, and there is none")
     K, batchsize = checks.integer("K", K), checks.integer("batchsize", batchsize)
@@ -122,7 +109,8 @@ def train(
         reader = sources.Reader(member, dims)
         if simulator is None:
             return sources.fixed(reader, (theta_train, Z_train, X_train), (theta_val, Z_val, X_val), batchsize, seed)
-        theta, held = (None, None) if sampler else map(reader.parameters, (theta_train, theta_val), given[1:])
+        theta = None if sampler else reader.parameters(theta_train, "theta_train")
+        held = None if sampler else reader.parameters(theta_val, "theta_val")
         feed = Simulated(
             _Bound(simulator, simulator_args, {**(simulator_kwargs or {}), **({} if m is None else {"m": m})}),
             sampler and _Bound(sampler, sampler_args, sampler_kwargs or {}),

@@ -65,6 +65,9 @@ class Folder:
         """The progress to go on from. A folder that cannot be written fails here."""
         if self.found and self.found.run != start.run:
             raise self._taken()
+        # A loss in Julia source can call a function that has been defined anew, which the first risk shows.
+        if self.found and not np.isclose(self.found.progress.scores[0], start.progress.scores[0], rtol=1e-4):
+            raise self._taken()
         for file in (self.checkpoint, self.estimator, self.risks):
             for draft in self.path.glob(f".{file.name}.*.part"):  # Left by a run that was killed as it wrote.
                 draft.unlink()

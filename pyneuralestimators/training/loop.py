@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import engines, losses
-from ..architecture import design
+from .. import losses
+from ..architecture import built
 from ..engines.base import Batch
 from ..estimators import Estimator
 from ..support import Support
@@ -63,12 +63,12 @@ class Trainer:
         self.estimator, self.settings, self.validation, self.pretrained = estimator, settings, validation, pretrained
         fit = estimator.trained
         self.objective, self.units = losses.objective(estimator, fit.link, settings.loss)
-        self.network = engines.build(settings.engine, design(estimator, fit.inputs).plan, fit.weights, use_gpu)
+        self.network = built(estimator, settings.engine, use_gpu)
         risk = self._validate("before training")
         if self.objective.kind == "source" and risk.any():  # Its units are unknown.
             self.objective = replace(self.objective, factor=1 / abs(float(risk.mean())))
         history = np.array([[np.nan, np.mean(risk * self.units), np.nan, 0]])
-        start = fit.weights
+        start = self.network.weights()
         self.progress = Progress(start, self.network.optimiser(), start, start, 0, risk.mean()[None], history, support)
 
     def _best_epoch(self, scores: NDArray) -> int:

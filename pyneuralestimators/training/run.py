@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks, losses, progress
+from ..architecture import with_probe
 from ..data import BLOCK_VALUES, Collection
 from ..engines.base import Batch
 from ..estimators import Estimator, ModelClassifier, QuantileEstimator, RatioEstimator, members_of
@@ -83,7 +85,7 @@ def run(
     def best() -> Estimator:
         now = trainer.progress
         found = replace(fit, weights=now.best, support=now.support, history=now.history, edges=edges, prior=prior)
-        return replace(start, fit=found)
+        return replace(start, fit=replace(found, probe=None))
 
     if folder and digest:
         refresh = (feed.Z_refresh, feed.theta_refresh) if isinstance(feed, Simulated) else ()
@@ -94,10 +96,12 @@ def run(
         for done in _shown(trainer, trainer.run(feed)) if verbose else trainer.run(feed):
             if folder and done.is_integer():
                 folder.keep(Checkpoint(name, seed, trainer.progress))
-        result = calibrated(best(), sources, Evaluator(settings.engine, use_gpu), seed)
+        result = calibrated(with_probe(best(), trainer.network), sources, Evaluator(settings.engine, use_gpu), seed)
     except BaseException as error:
         if trainer.epoch:
             error.estimator = best()  # type: ignore[attr-defined]
+            with contextlib.suppress(Exception):  # The engine may be what failed.
+                error.estimator = with_probe(best(), trainer.network)  # type: ignore[attr-defined]
             error.add_note("The best network so far is this exception's `estimator`: sys.last_value.estimator")
         raise
     scores = trainer.progress.scores

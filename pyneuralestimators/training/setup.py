@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import nn
-from ..architecture import design, expanded, output_activation
+from ..architecture import design, expanded, output_activation, with_scales
 from ..estimators import Estimator, Fit, ModelClassifier, RatioEstimator
 from ..inputs import Inputs
 from ..scaling import Affine, Link
@@ -20,7 +20,8 @@ def initialised(
     estimator: Estimator, inputs: Inputs, sample: Sequence[Block], seed: int, standardise: bool
 ) -> Estimator:
     """An estimator with a fit to start from: its own, or a new one with random weights."""
-    scaled = inputs.scaled_to([sets for _, sets in sample], stream(seed, Stream.SCALES))
+    data = [sets for _, sets in sample]
+    scaled = with_scales(estimator, inputs, lambda inputs: inputs.scaled_to(data, stream(seed, Stream.SCALES)))
     if estimator.fit:
         # An input that never varied before, such as log m, is read from now on.
         scales = {name: getattr(inputs, name) for name in ("data_scale", "set_scale")}

@@ -1,18 +1,13 @@
 import importlib.util
-import json
-import ssl
 import subprocess
 import sys
-import tomllib
-from pathlib import Path
 
 import pytest
 import toys
 
 import pyneuralestimators as ne
 from pyneuralestimators import engines
-from pyneuralestimators.engines import julia_environment, julia_runtime
-from pyneuralestimators.engines.julia_environment import EXE, PACKAGE, PROJECT
+from pyneuralestimators.engines.julia_environment import EXE, PROJECT
 
 
 @pytest.fixture
@@ -94,46 +89,3 @@ def test_no_name_loads_an_engine_and_a_failure_of_julia_does_not_fall_back_on_to
     child = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
     assert child.stdout.count("no Julia environment is installed") == 2
-
-
-def test_half_of_the_pair_of_variables_is_explained(no_julia, monkeypatch):
-    monkeypatch.delenv(EXE)
-    with pytest.raises(RuntimeError, match="only one of"):
-        julia_environment.install()
-
-
-@pytest.mark.julia
-@pytest.mark.parametrize(
-    ("old", "new", "reason"),
-    [
-        ("[deps.Flux", "[deps.Other", "lacks Flux"),
-        ('version = "0.2.1"', 'version = "0.2.0"', "has NeuralEstimators 0.2.0, and 0.2.1 is needed"),
-        ("[[deps.Flux]]", "[[deps.Flux", "no Julia environment"),
-    ],
-)
-def test_an_unsuitable_environment_does_not_count_as_installed(monkeypatch, tmp_path, old, new, reason):
-    real = julia_environment.find()
-    (tmp_path / "Manifest.toml").write_text((real.project / "Manifest.toml").read_text().replace(old, new))
-    monkeypatch.setenv(EXE, real.executable)
-    monkeypatch.setenv(PROJECT, str(tmp_path))
-    assert reason in julia_environment.find()
-
-
-@pytest.mark.skipif(ssl.OPENSSL_VERSION_INFO >= (3, 5), reason="this Python's OpenSSL suits every Julia")
-def test_an_openssl_that_is_too_old_is_explained():
-    maps = Path("/proc/self/maps")
-    if not maps.exists() or "/libcrypto.so.3" not in maps.read_text():
-        pytest.skip("this Python loads no OpenSSL that Julia would share")
-    julia_runtime._check_openssl("1.11.7")
-    with pytest.raises(RuntimeError, match=r"Julia 1\.12\.5 needs OpenSSL 3\.5.*Julia 1\.11"):
-        julia_runtime._check_openssl("1.12.5")
-
-
-def test_the_lists_of_julia_requirements_agree():
-    top, own = (json.loads((folder / "juliapkg.json").read_text()) for folder in (Path(__file__).parents[2], PACKAGE))
-    bundled = own["packages"].pop("PyNeuralEstimators")
-    assert top == own
-    project = tomllib.loads((PACKAGE / bundled["path"] / "Project.toml").read_text())
-    assert (bundled["uuid"], bundled["version"]) == (project["uuid"], f"={project['version']}")
-    for name, package in top["packages"].items():
-        assert (package["uuid"], package["version"]) == (project["deps"][name], project["compat"][name])

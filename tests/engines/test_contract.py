@@ -1,5 +1,6 @@
 """What every engine must do: give upstream's numbers from the same weights."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +15,33 @@ import pyneuralestimators as ne
 from pyneuralestimators import engines, losses, nn
 from pyneuralestimators.architecture import design
 from pyneuralestimators.data import several
+from pyneuralestimators.engines import julia_engine
 from pyneuralestimators.layout import join_weights, to_engine
 
 KEPT = np.load(upstream.FIXTURES / "upstream.npz")
-DEVICES = [False, pytest.param(True, marks=pytest.mark.cuda)]
+SLOW = pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="set SLOW_TESTS=1")
+JLARRAYS = [pytest.mark.julia, pytest.mark.skipif(not os.environ.get("JLARRAYS"), reason="set JLARRAYS=1")]
+WAYS = [
+    "torch",
+    pytest.param("torch on CUDA", marks=pytest.mark.cuda),
+    pytest.param("julia", marks=pytest.mark.julia),
+    pytest.param("julia on CUDA", marks=[pytest.mark.julia, pytest.mark.cuda]),
+    pytest.param("julia, upstream steps", marks=[pytest.mark.julia, SLOW]),
+    pytest.param("julia on JLArrays", marks=JLARRAYS),
+    pytest.param("julia on JLArrays, fast steps", marks=JLARRAYS),
+]
+
+
+@pytest.fixture(params=WAYS)
+def way(request, monkeypatch):
+    """An engine, which becomes the default, and ``use_gpu``."""
+    engine = request.param[:5]
+    if "steps" in request.param:
+        monkeypatch.setenv(julia_engine.STEPS, request.param.split()[-2])
+    if "JLArrays" in request.param:
+        monkeypatch.setattr(julia_engine, "find_device", lambda use_gpu: ("cuda", upstream.jlarrays()))
+    monkeypatch.setenv(engines.VARIABLE, engine)
+    return engine, "CUDA" in request.param
 
 
 def built(estimator, engine, use_gpu=False):
@@ -29,9 +53,9 @@ def batch_of(estimator, Z, X=None):
     return estimator.fit.inputs.prepare(sets).batch
 
 
-@pytest.mark.parametrize("use_gpu", DEVICES)
 @pytest.mark.parametrize("name", CASES)
-def test_outputs_are_upstreams(engine, name, use_gpu):
+def test_outputs_are_upstreams(way, name):
+    engine, use_gpu = way
     (estimator, _), (Z, X, theta) = CASES[name].build(), CASES[name].data()
     if isinstance(estimator, ne.PointEstimator):
         ours = ne.estimate(estimator, Z, X, use_gpu=use_gpu)
@@ -45,10 +69,9 @@ def test_outputs_are_upstreams(engine, name, use_gpu):
     assert_allclose(ours, KEPT[f"{name}/outputs"], atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("use_gpu", DEVICES)
 @pytest.mark.parametrize("name", CASES)
-def test_the_loss_its_gradient_and_one_step_are_upstreams(engine, name, use_gpu):
-    case = CASES[name]
+def test_the_loss_its_gradient_and_one_step_are_upstreams(way, name):
+    (engine, use_gpu), case = way, CASES[name]
     (estimator, _), (Z, X, theta) = case.build(), case.data()
     objective, _ = losses.objective(estimator, estimator.fit.link, case.loss)
     target = losses.target(estimator, estimator.fit.link, theta, np.random.default_rng(0))
@@ -68,6 +91,16 @@ def test_the_loss_its_gradient_and_one_step_are_upstreams(engine, name, use_gpu)
     # The step is about ± RATE however small the gradient, so rounding may turn the few that are nearly zero.
     error = np.abs(upstream.thinned(network.weights()) - KEPT[f"{name}/weights"])
     assert np.quantile(error, 0.98) < 1e-5
+
+
+def test_five_steps_of_adam_with_clipping_are_fluxs(way):
+    assert KEPT["adam/norms"].min() < 2 and KEPT["adam/norms"].max() > 20
+    (estimator, _), (Z, _, theta) = CASES["volume"].build(), CASES["volume"].data()
+    objective, _ = losses.objective(estimator, estimator.fit.link, "squared-error")
+    network = built(estimator, *way)
+    for target in upstream.ADAM_TARGETS:
+        network.train(batch_of(estimator, Z), target * theta, objective, len(Z), upstream.ADAM_RATE, 0)
+    assert_allclose(network.weights(), KEPT["adam/weights"], atol=1e-5)
 
 
 def _trained(estimator):
@@ -150,11 +183,11 @@ def test_one_seed_trains_alike_on_both_engines(kind):
     assert np.quantile(np.abs(first.fit.weights - second.fit.weights), 0.99) < 1e-4
 
 
-def test_dropout_acts_in_training_alone_and_follows_the_seed(engine):
+def test_dropout_acts_in_training_alone_and_follows_the_seed(way):
     def network(p):
         return nn.DeepSet(nn.Dense(8, "relu"), nn.Chain(nn.Dropout(p), nn.Dense(1)))
 
-    first, again, without = quick(network(0.5)), quick(network(0.5)), quick(network(0))
+    first, again, without = (quick(network(p), use_gpu=way[1]) for p in (0.5, 0.5, 0))
     assert_array_equal(first.fit.weights, again.fit.weights)
     assert np.abs(first.fit.weights - without.fit.weights).max() > 1e-3
     assert np.ptp(ne.estimate(first, np.tile(np.linspace(-1, 2, 10), (4, 1)))) < 1e-6
@@ -166,3 +199,18 @@ def test_a_gpu_that_is_asked_for_and_absent_is_an_error(engine):
         pytest.skip("there is a CUDA device")
     with pytest.raises(RuntimeError, match="use_gpu=True, but"):
         quick(use_gpu=True)
+
+
+def test_torch_turns_tf32_off_for_its_own_work_and_leaves_the_settings_as_they_were():
+    import torch
+
+    from pyneuralestimators.engines.torch_engine import exact_on_gpu
+
+    def settings():
+        cudnn = torch.backends.cudnn
+        tf32 = cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+        return tf32, cudnn.deterministic
+
+    with exact_on_gpu():
+        assert settings() == (False, True)
+    assert settings() == (True, False) and torch.backends.cudnn.allow_tf32

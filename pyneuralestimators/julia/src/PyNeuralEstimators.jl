@@ -1,7 +1,7 @@
 """
-The Julia side of pyneuralestimators: training steps and evaluation for the estimators of NeuralEstimators.jl.
+The Julia side of pyneuralestimators: the engine's training steps and evaluation, and the calls of the thin layer.
 
-Nothing here touches Python, so all of it can be precompiled. Arrays arrive as addresses and are copied.
+This package does not depend on PythonCall, so all of it can be precompiled. Arrays arrive as addresses and are copied.
 """
 module PyNeuralEstimators
 
@@ -11,16 +11,21 @@ using LinearAlgebra: mul!
 using Statistics: mean
 import BSON, ForwardDiff, Logging, NNlib, Optimisers, PrecompileTools, Random, Zygote
 
-const NE = NeuralEstimators
-
+include("versions.jl")
 include("layers.jl")
 include("arrays.jl")
 include("backprop.jl")
 include("rules.jl")
+include("whole.jl")
 include("losses.jl")
+include("devices.jl")
 include("network.jl")
+include("session.jl")
 include("source.jl")
+include("describe.jl")
 include("state.jl")
+include("console.jl")
+include("upstream.jl")
 include("workload.jl")
 
 end

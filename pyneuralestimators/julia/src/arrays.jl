@@ -2,10 +2,23 @@
 
 const Weights = DenseArray{<:Real}
 
+const Leaf = Union{Number, AbstractString, Symbol, Module, Type, Random.AbstractRNG, Weights}
+
+"What `x` holds. A transposed, triangular or sparse array holds the plain arrays that store its values."
 function children(@nospecialize(x))
-    x isa Union{Number, AbstractArray{<:Number}, AbstractString, Symbol, Module, Type, Random.AbstractRNG} && return Any[]
-    x isa Union{Tuple, AbstractArray} && return collect(Any, x)
-    return Any[getfield(x, name) for name in fieldnames(typeof(x)) if name !== :probs && isdefined(x, name)]
+    x isa Leaf && return Any[]
+    x isa AbstractArray{<:Number} && !(eltype(x) <: AbstractFloat) && return Any[]
+    x isa Union{Tuple, AbstractArray} && !(x isa AbstractArray{<:Number}) && return collect(Any, x)
+    x isa AbstractDict && return Any[x[key] for key in sort!(collect(keys(x)); by = string)]
+    levels = x isa Union{IntervalEstimator, QuantileEstimator} ? :probs : nothing
+    return Any[getfield(x, name) for name in fieldnames(typeof(x)) if name !== levels && isdefined(x, name)]
+end
+
+"The same, without looking into arrays of numbers or into any field called `probs`."
+function outer_children(@nospecialize(x))
+    x isa AbstractArray{<:Number} && return Any[]
+    hasfield(typeof(x), :probs) || return children(x)
+    return filter!(child -> child !== getfield(x, :probs), children(x))
 end
 
 function trainable_children(@nospecialize(x))
@@ -25,7 +38,16 @@ function parts(@nospecialize(x), below = children)
     return found
 end
 
-arrays(@nospecialize(x), below = children) = Any[part for part in parts(x, below) if part isa Weights]
+arrays(@nospecialize(x), below) = Any[part for part in parts(x, below) if part isa Weights]
+
+"The arrays that make up the vector of weights. The inner ones come last, since a saved vector may end before them."
+function arrays(@nospecialize(x))
+    outer = arrays(x, outer_children)
+    seen = Base.IdSet{Any}(outer)
+    return append!(outer, (array for array in arrays(x, children) if !(array in seen)))
+end
+
+holds(@nospecialize(x), @nospecialize(T::Type)) = any(part -> part isa T, parts(x))
 
 function flattened(list::Vector{Any})
     result = Float32[]

@@ -1,7 +1,8 @@
 # Forward and backward passes, one layer at a time.
 #
 # Zygote compiles for minutes on each new type of `Chain`. Here containers are walked at run time and the common layers
-# have rules of their own, so only single layers are ever compiled, and those ahead of time. Zygote takes all the rest.
+# have rules of their own, so only single layers are ever compiled, and those ahead of time. Zygote takes the other
+# layers. Only networks that pass `is_known` come here.
 #
 # `backprop(layer, x, tape, need)` returns the output and a function. That takes the output's gradient, adds those of
 # the weights to `tape`, and returns the input's gradient if `need` is true.
@@ -58,12 +59,11 @@ backward passes are generated apart, and one from the cache need not match one f
 pullback(arguments...) = Base.inferencebarrier(Zygote.pullback)(arguments...)
 
 function zygote(@nospecialize(layer), @nospecialize(x), tape::Tape, need::Bool)
-    input = x isa Packed ? upstream_input(layer, x) : x
-    y, back = pullback(apply, layer, input)
+    y, back = pullback(apply, layer, x)
     return y, function (dy)
         both = something(back(dy), (nothing, nothing))
         gather!(tape, layer, both[1])
-        return need ? dense(input, both[2]) : nothing
+        return need ? dense(x, both[2]) : nothing
     end
 end
 
@@ -77,10 +77,10 @@ function forward(@nospecialize(layer), @nospecialize(x), tape::Tape)
         return x
     end
     joins(layer) && return reduce(vcat, Any[forward(part, x, tape) for part in children(layer.layers)])
-    layer isa DeepSet && x isa Packed && return forward(layer.ϕ, with_inputs(layer, pooled(layer, x, tape), x), tape)
+    layer isa DeepSet && return forward(layer.ϕ, with_inputs(layer, pooled(layer, x, tape), x), tape)
     layer isa Dense && x isa AbstractMatrix{Float32} && return rule(layer, x, tape, false)[1]
     layer isa GlobalMeanPool && return rule(layer, x, tape, false)[1]  # NNlib's compiles for each size of grid.
-    return layer(x isa Packed ? upstream_input(layer, x) : x)
+    return layer(x)
 end
 
 pooled(layer::DeepSet, data::Packed, tape::Tape) = pool(layer.a.a, forward(layer.ψ, data.rows, tape), data.m, tape)[1]
@@ -88,9 +88,8 @@ pooled(layer::DeepSet, data::Packed, tape::Tape) = pool(layer.a.a, forward(layer
 function backprop(@nospecialize(layer), @nospecialize(x), tape::Tape, need::Bool)
     layer isa Chain && return through(children(layer.layers), x, tape, need)
     joins(layer) && return beside(children(layer.layers), x, tape, need)
-    x isa Packed || return rule(layer, x, tape, need)
     layer isa DeepSet && return deepset(layer, x, tape)
-    return any(part -> part isa DeepSet, parts(layer)) ? zygote(layer, x, tape, false) : rule(layer, x.rows, tape, false)
+    return rule(layer, x, tape, need)
 end
 
 function through(layers::Vector{Any}, @nospecialize(x), tape::Tape, need::Bool)
@@ -141,4 +140,13 @@ function pool(a::Union{typeof(sum), typeof(mean), typeof(logmean)}, y::AbstractA
         dy = scratch(tape, y, size(t, 1), length(owner))
         return reshape(NNlib.gather!(dy, Flux.flatten(dt) .* slope, owner), size(y))
     end
+end
+
+"Add the gradient of `factor` times the mean loss to `tape`, and return the loss."
+function fast_gradient!(tape::Tape, @nospecialize(body), @nospecialize(head), objective, @nospecialize(x), y, factor)
+    t, back = backprop(body, x, rewind!(tape), false)
+    losses, dhead, dt = differentiate(objective, head, t, y, factor)
+    gather!(tape, head, dhead)
+    back(dense(t, dt))
+    return losses
 end

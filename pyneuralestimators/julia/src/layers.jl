@@ -45,8 +45,5 @@ columns(x::AbstractArray, span) = copy(selectdim(x, ndims(x), span))
 spans(m::Vector{Int}) = [(stop - count + 1):stop for (count, stop) in zip(m, cumsum(m))]
 unpacked(data::Packed) = [columns(data.rows, span) for span in spans(data.m)]
 
-"The data as upstream's layers take them."
-function upstream_input(layer, data::Packed)
-    any(part -> part isa DeepSet, parts(layer)) || return data.rows
-    return size(data.X, 1) == 0 ? unpacked(data) : (unpacked(data), data.X)
-end
+"The data as upstream's DeepSet takes them."
+deepset_input(data::Packed) = size(data.X, 1) == 0 ? unpacked(data) : (unpacked(data), data.X)

@@ -23,15 +23,15 @@ link(o::Objective, v) = o.offset .+ squash.(o.shift .+ o.gain .* v, o.linear, o.
 by_output(losses) = vec(mean(losses; dims = 2))
 
 # `head` is the estimator without its summary network, and `t` the summaries.
-loss(o::Objective{:absolute}, head, t, y) = NE.mae(link(o, head(t)), y; agg = by_output)
+loss(o::Objective{:absolute}, head, t, y) = Flux.mae(link(o, head(t)), y; agg = by_output)
 loss(o::Objective{:squared}, head, t, y) = Flux.mse(link(o, head(t)), y; agg = by_output)
 loss(::Objective{:crossentropy}, head, t, y) = Flux.logitcrossentropy(head(t), y; agg = by_output)
-loss(::Objective{:density}, head, t, y) = -by_output(logdensity(head.q, y, t))
+loss(::Objective{:density}, head, t, y) = -by_output(logdensity(head, head.q, y, t))
 
-logdensity(q, θ, t) = NE._logdensity(q, θ, t)
+logdensity(head, q, θ, t) = head((t, θ))
 
 # Upstream's takes the logarithm of the weights, which turns NaN once an unused component's has underflowed.
-function logdensity(q::GaussianMixture, θ, t)
+function logdensity(head, q::GaussianMixture, θ, t)
     layers = q.inference_network.layers
     hidden = Chain(Base.front(layers))(t)
     weights, means, deviations = last(layers).layers
@@ -41,7 +41,6 @@ function logdensity(q::GaussianMixture, θ, t)
     return logsumexp(logsoftmax(weights.layers[1](hidden)) .+ dropdims(sum(normal; dims = 1); dims = 1); dims = 1)
 end
 
-# Upstream's tanhloss calls a function that it never imports.
 loss(o::Objective{:tanh}, head, t, y) = by_output(tanh.(sum(o.level .* abs.(link(o, head(t)) .- y); dims = 1)))
 
 # Upstream's quantileloss misreads a batch that has as many data sets as there are levels.
@@ -62,10 +61,12 @@ function loss(o::Objective{:source}, head, t, y)
 end
 
 "The loss, and the gradients of `factor` times its mean for the head and for the summaries."
-function differentiate(o::Objective, head, t, y, factor::Float64)
+function differentiate_by_zygote(o::Objective, head, t, y, factor::Float64)
     losses, back = pullback((head, t) -> loss(o, head, t, y), head, t)
     return losses, back(fill!(similar(losses), factor / length(losses)))...
 end
+
+differentiate(o::Objective, head, t, y, factor::Float64) = differentiate_by_zygote(o, head, t, y, factor)
 
 # Point estimators and classifiers do without Zygote, and so start at once.
 const Plain = Union{Objective{:absolute}, Objective{:squared}, Objective{:tanh}, Objective{:crossentropy}}

@@ -7,31 +7,46 @@ mutable struct Network
     device::Any
     arrays::Vector{Any}
     trained::Vector{Any}
+    generators::Vector{Any}
     adam::Any
     tape::Tape
+    deepset::Bool
+    fast::Bool          # whether it takes the steps of backprop.jl, and not those of whole.jl
     separable::Bool     # whether a batch may be cut into pieces
+    losses::Dict{String, Any}
+    world::UInt         # methods that are defined after this do not change what it answers
 end
 
-function Network(@nospecialize(estimator), gpu::Bool)
-    device = gpu ? gpu_device(; force = true) : identity
-    estimator = device(estimator)
-    if estimator isa PointEstimator
+"`fast` allows the fast steps, which are taken only if the whole network is known to them."
+function Network(@nospecialize(estimator), @nospecialize(device), fast::Bool)
+    fast = fast && is_known(estimator)
+    separable = fast && device === identity && !holds(estimator, BatchNorm)
+    leave_training_mode!(estimator)
+    estimator, stored = on_device(device, estimator, arrays(estimator))
+    if !(estimator isa PointEstimator)
+        body, head = summarynetwork(estimator), setsummarynetwork(estimator, identity)
+    elseif fast
         body, head = Chain(Any[estimator.summary_network, estimator.inference_network]), identity
     else
-        body, head = estimator.summary_network, setsummarynetwork(estimator, identity)
+        body, head = estimator, identity
     end
-    trained = filter!(array -> eltype(array) <: AbstractFloat, arrays(estimator, trainable_children))
+    trained = fast ? filter!(a -> eltype(a) <: AbstractFloat, arrays(estimator, trainable_children)) : trainables(estimator)
+    generators = filter!(part -> part isa Random.AbstractRNG && part !== Random.default_rng(), parts(estimator))
     adam = Optimisers.init(Optimisers.Adam(), device(zeros(Float32, sum(length, trained; init = 0))))
-    separable = !gpu && !any(part -> part isa BatchNorm, parts(estimator))
-    return Network(estimator, body, head, device, arrays(estimator), trained, adam, Tape(), separable)
+    deepset, world = holds(body, DeepSet), Base.get_world_counter()
+    return Network(
+        estimator, body, head, device, stored, trained, generators, adam, Tape(), deepset, fast, separable, Dict(), world
+    )
 end
 
-"Whether CUDA.jl and cuDNN.jl are installed and have a device."
-function cuda()
-    any(isnothing ∘ Base.find_package, ("CUDA", "cuDNN")) && return false
-    return Core.eval(Module(), :(import CUDA, cuDNN; Base.invokelatest(() -> CUDA.functional())))::Bool
+"A layer that was made with `active = true` would train while it is evaluated. Upstream's `estimate` resets it too."
+function leave_training_mode!(@nospecialize(estimator))
+    for part in parts(estimator)
+        part isa Union{Dropout, AlphaDropout, BatchNorm, InstanceNorm} && part.active === true && testmode!(part, :auto)
+    end
 end
 
+is_fast(net::Network) = net.fast
 weights(net::Network) = flattened(net.arrays)
 set_weights!(net::Network, address::Int) = fill_from!(net.arrays, fetch_array(Float32, address))
 optimiser(net::Network) = Float32[Array(net.adam[1]); Array(net.adam[2]); net.adam[3]...]
@@ -47,25 +62,53 @@ function packed(net::Network, rows::Int, m::Int, X::Int)
     return Packed(net.device(fetch_array(Float32, rows)), fetch_array(Int, m), net.device(fetch_array(Float32, X)))
 end
 
+"The data as the network's first layer takes them."
+function input(net::Network, data::Packed)
+    net.deepset || return data.rows
+    return net.fast ? data : deepset_input(data)
+end
+
+"The output of `layer`, which is the network's body or starts it."
+function through_body(net::Network, @nospecialize(layer), data::Packed)
+    return net.fast ? forward(layer, input(net, data), rewind!(net.tape)) : layer(input(net, data))
+end
+
 function outputs(net::Network, data::Packed, stop::Bool)
-    tape = rewind!(net.tape)
-    if stop
-        summary = net.estimator.summary_network
-        return summary isa DeepSet ? Flux.flatten(pooled(summary, data, tape)) : forward(summary, data, tape)
+    if !stop
+        t = through_body(net, net.body, data)
+        return net.head isa Union{IntervalEstimator, QuantileEstimator} ? net.head(t) : t
     end
-    t = forward(net.body, data, tape)
-    return net.head isa Union{IntervalEstimator, QuantileEstimator} ? net.head(t) : t
+    summary = summarynetwork(net.estimator)
+    summary isa DeepSet || return through_body(net, summary, data)
+    net.fast && return Flux.flatten(pooled(summary, data, rewind!(net.tape)))
+    return Flux.flatten(DeepSet(summary.ψ, identity, summary.a, nothing)(unpacked(data)))
+end
+
+"Upstream's DeepSet compiles anew for each number of data sets, and slowly for a large one, so it gets 32 at a time."
+function all_outputs(net::Network, data::Packed, stop::Bool)
+    (net.fast || !net.deepset) && return outputs(net, data, stop)
+    rows = spans(data.m)
+    results = map(Iterators.partition(eachindex(data.m), 32)) do sets
+        span = first(rows[first(sets)]):last(rows[last(sets)])
+        return outputs(net, Packed(columns(data.rows, span), data.m[sets], data.X[:, sets]), stop)
+    end
+    return reduce(hcat, results)
 end
 
 function evaluate(net::Network, rows::Int, m::Int, X::Int, stop::Bool)
-    return Array{Float32}(outputs(net, packed(net, rows, m, X), stop))
+    return Array{Float32}(Base.invoke_in_world(net.world, all_outputs, net, packed(net, rows, m, X), stop))
+end
+
+head_outputs(head::RatioEstimator, t, θ) = head(t, θ)
+
+# No public function of upstream gives a mixture's parameters, or a flow's value at given normal draws.
+function head_outputs(head::PosteriorEstimator, t, u)
+    return head.q isa GaussianMixture ? head.q.inference_network(t) : NeuralEstimators.inverse(head.q, u, t)
 end
 
 function conditional(net::Network, summaries::Int, values::Int)
     t, x = net.device(fetch_array(Float32, summaries)), net.device(fetch_array(Float32, values))
-    net.head isa RatioEstimator && return Array{Float32}(net.head(t, x))
-    q = net.head.q
-    return Array{Float32}(q isa GaussianMixture ? q.inference_network(t) : NE.inverse(q, x, t))
+    return Array{Float32}(Base.invoke_in_world(net.world, head_outputs, net.head, t, x))
 end
 
 "Data on the device, with the loss that has been summed over them so far."
@@ -78,7 +121,11 @@ mutable struct Block
 end
 
 function block(net::Network, rows::Int, m::Int, X::Int, target::Int, kind::String, table::Int, source::String, seed::Int)
-    o = objective(Symbol(kind), net.device(fetch_array(Float32, table)), isempty(source) ? nothing : loss_from(source))
+    custom = isempty(source) ? nothing : get!(() -> loss_from(source), net.losses, source)
+    o = objective(Symbol(kind), net.device(fetch_array(Float32, table)), custom)
+    for (i, generator) in enumerate(net.generators)  # Dropout on a device has its own.
+        Random.seed!(generator, seed ⊻ i)
+    end
     return Block(packed(net, rows, m, X), net.device(fetch_array(Float32, target)), o, Random.Xoshiro(seed), false)
 end
 
@@ -107,7 +154,7 @@ end
 
 function risk!(net::Network, b::Block, first::Int, last::Int, start::Int)
     for (data, y) in pieces(net, b, first, last, start)
-        b.total = b.total .+ loss(b.objective, net.head, forward(net.body, data, rewind!(net.tape)), y) .* size(y, 2)
+        b.total = b.total .+ loss(b.objective, net.head, through_body(net, net.body, data), y) .* size(y, 2)
     end
 end
 
@@ -124,14 +171,12 @@ function with_rng(f, rng::Random.Xoshiro)
 end
 
 function step!(net::Network, b::Block, first::Int, last::Int, start::Int, rate::Float64, factor::Float64, clip::Float64)
-    tape = net.tape
-    empty!(tape.gradients)
+    empty!(net.tape.gradients)
     with_rng(b.rng) do
         for (data, y) in pieces(net, b, first, last, start)
-            t, back = backprop(net.body, data, rewind!(tape), false)
-            losses, dhead, dt = differentiate(b.objective, net.head, t, y, factor * size(y, 2) / (last - first))
-            gather!(tape, net.head, dhead)
-            back(dense(t, dt))
+            add_gradient! = net.fast ? fast_gradient! : Base.inferencebarrier(whole_gradient!)
+            share = factor * size(y, 2) / (last - first)
+            losses = add_gradient!(net.tape, net.body, net.head, b.objective, input(net, data), y, share)
             b.total = b.total .+ losses .* size(y, 2)
         end
     end

@@ -40,8 +40,9 @@ function rule(layer::Dense, x::AbstractMatrix{Float32}, tape::Tape, need::Bool)
 end
 
 function rule(layer::Conv, x::AbstractArray{Float32, N}, tape::Tape, need::Bool) where {N}
-    dims = Flux.conv_dims(layer, x)
-    y, back = activate!(layer.σ, conv(x, layer.weight, dims), Flux.conv_reshape_bias(layer))
+    dims = NNlib.DenseConvDims(x, layer.weight; layer.stride, padding = layer.pad, layer.dilation, layer.groups)
+    bias = layer.bias isa Weights ? reshape(layer.bias, ntuple(one, N - 2)..., :, 1) : layer.bias
+    y, back = activate!(layer.σ, conv(x, layer.weight, dims), bias)
     return y, function (dy)
         dz = back(dy)
         add!(tape, layer.weight, NNlib.∇conv_filter(x, dz, dims))
@@ -74,7 +75,9 @@ function rule(layer::BatchNorm, x::AbstractArray{Float32, N}, tape::Tape, need::
     x3, dims = reshape(x, :, size(x, N - 1), size(x, N)), (1, 3)
     μ = mean(x3; dims)
     σ² = mean(abs2.(x3 .- μ); dims)
-    Flux._track_stats!(layer, x3, μ, σ², dims)
+    n = length(x3) ÷ length(μ)
+    layer.μ .+= layer.momentum .* (vec(μ) .- layer.μ)
+    layer.σ² .+= layer.momentum .* (vec(σ²) .* Float32(n / (n - 1)) .- layer.σ²)
     σ = sqrt.(σ² .+ Float32(layer.ϵ))
     standard = (x3 .- μ) ./ σ
     y, back = activate!(layer.λ, standard .* layer.γ', layer.β')

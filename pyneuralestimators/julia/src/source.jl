@@ -1,126 +1,153 @@
-# Julia source: the user's, and that which the Python package writes for its own networks.
+# A network from the user's source, out of reach of any code that runs later.
+#
+# It is built again in a module of its own, from source that stands alone and from the values that its functions' global
+# variables had. These "constants" are bytes: the names on one line, then the numbers that each of them holds.
 
-function workspace()
-    space = Module(:Workspace)
-    Core.eval(space, :(using NeuralEstimators, Flux))
-    for (name, value) in pairs((; mean, logmean, NormalisedConv))
-        Core.eval(space, :($name = $value))
-    end
-    return space
-end
+const BUILT = Dict{Tuple{String, Vector{UInt8}}, Any}()
+const OUTLINES = Dict{Tuple{String, Vector{UInt8}}, Dict{Symbol, String}}()  # Of what the session had.
 
-"Upstream's constructors log advice that does not apply here."
-quietly(f) = Logging.with_logger(f, Logging.ConsoleLogger(stderr, Logging.Warn))
-run_source(space::Module, source::String) = quietly(() -> include_string(space, source, "juliaeval"))
-
-const SESSION = Ref{Module}()
-const STATEMENTS = Tuple{String, Set{Symbol}, Set{Symbol}}[]  # All that has run there: its text, what it sets and reads.
-const VALUES = Dict{String, Any}()                            # The value of each source that stands alone.
-
-session() = isassigned(SESSION) ? SESSION[] : (SESSION[] = workspace())
-value_of(source::String) = get!(() -> single(run_source(workspace(), source)), VALUES, source)
-loss_from(source::String) = get!(() -> run_source(session(), source), VALUES, source)
-single(@nospecialize(x)) = any(array -> eltype(array) == Float64, arrays(x)) ? Base.invokelatest(f32, x) : x
-
-symbols(x) = x isa Symbol ? Set([x]) : mapreduce(symbols, union!, x isa Expr ? x.args : (); init = Set{Symbol}())
-
-"The names that a statement gives a value to."
-function targets(x)
-    x isa Expr || return Set{Symbol}()
-    name(x) = x isa Expr && x.head != :tuple && !isempty(x.args) ? name(x.args[1]) : symbols(x)
-    x.head in (:(=), :function) && return name(x.args[1])
-    x.head == :struct && return name(x.args[2])
-    inner = mapreduce(targets, union!, x.args; init = Set{Symbol}())
-    if x.head == :macrocall || (x.head == :call && endswith(string(x.args[1]), '!'))  # These may change their arguments.
-        union!(inner, (part for part in x.args[2:end] if part isa Symbol))
-    end
-    return inner
-end
-
-"Run `source` in the session. Returns its value, and the source with the earlier statements that it depends on."
+"Run `source` in the session. Returns its value, the source that stands alone, and the global names in its functions."
 function juliaeval(source::String)
-    value = run_source(session(), source)
-    earlier, needed, set, position = length(STATEMENTS), Set{Symbol}(), Set{Symbol}(), 1
-    while position <= ncodeunits(source)
-        statement, next = Meta.parse(source, position)
-        assigns = Meta.isexpr(statement, :(=)) && statement.args[1] isa Symbol
-        reads = symbols(assigns ? statement.args[2] : statement)
-        writes = Meta.isexpr(statement, (:using, :import)) ? Set([:using]) : targets(statement)
-        push!(STATEMENTS, (strip(source[position:prevind(source, next)]), writes, reads))
-        union!(needed, setdiff(reads, set))
-        assigns && union!(set, writes)
-        position = next
-    end
-    for (text, writes, reads) in reverse(STATEMENTS[1:earlier])
-        :using in writes || !isdisjoint(writes, needed) || continue
-        source = text * "\n" * source
-        startswith(text, r"(\s*#.*\n)*\s*\w+\s*=[^=]") && setdiff!(needed, writes)
-        union!(needed, reads)
-    end
-    return value, source
-end
-
-first_layers(x) =
-    x isa Chain ? first_layers(first(layer for layer in x.layers if layer !== Flux.flatten)) :
-    x isa Parallel ? mapreduce(first_layers, vcat, x.layers) :
-    x isa SkipConnection ? first_layers(x.layers) :
-    x isa DeepSet && x.S in (nothing, samplesize, logsamplesize, invsqrtsamplesize) ? first_layers(x.ψ) : Any[x]
-
-last_layer(x) =
-    x isa Chain ? last_layer(last(x.layers)) :
-    x isa DeepSet ? last_layer(x.ϕ) :
-    x isa PointEstimator ? last_layer(x.inference_network === identity ? x.summary_network : x.inference_network) : x
-
-"""
-What Python needs to know of a value, as text: its kind, the number of axes that it convolves over, whether it has a
-DeepSet, whether its input and its output may be standardised, and its levels or its number of members.
-"""
-function describe(@nospecialize(x), source::String)
-    x isa Ensemble && return "Ensemble 0 false false false $(length(x.estimators))"
-    x isa QuantileEstimator && !isnothing(x.i) && error("a QuantileEstimator of a full conditional is not supported")
-    known = x isa Union{PointEstimator, IntervalEstimator, QuantileEstimator, PosteriorEstimator, RatioEstimator}
-    all_parts = x isa Union{AbstractArray, Tuple, NamedTuple, AbstractDict} ? Any[] : parts(x)
-    network = !(x isa NeuralEstimator) && any(part -> part isa Union{Dense, Conv, CrossCor, DeepSet}, all_parts)
-    known || network || return ""
-    VALUES[source] = single(deepcopy(x))
-    kind = x isa PosteriorEstimator ? nameof(typeof(x.q)) : known ? nameof(typeof(x)) : :Network
-    ranks = [ndims(part.weight) - 2 for part in all_parts if part isa Union{Conv, CrossCor, NormalisedConv}]
-    linear_input = all(layer -> layer isa Union{Dense, Conv, CrossCor}, first_layers(known ? x.summary_network : x))
-    final = last_layer(x)
-    linear_output = final isa Dense ? final.σ === identity :
-        x isa IntervalEstimator ? x.c === identity : known && final === x
-    deepset = any(part -> part isa DeepSet, all_parts)
-    probs = hasproperty(x, :probs) ? x.probs : []
-    return join([kind, get(ranks, 1, 0), deepset, linear_input, linear_output, probs...], " ")
-end
-
-"The shape of the output for one data set of `rows`, then the shape of each array; a line each."
-function inspect(source::String, rows::Int, m::Int, X::Int)
-    x = value_of(source)
-    net = Base.invokelatest(Network, x isa NeuralEstimator ? x : PointEstimator(x, identity), false)
-    output = Base.invokelatest(evaluate, net, rows, m, X, false)
-    return join([join(shape, " ") for shape in [size(output)[1:(end - 1)], size.(net.arrays)...]], "\n")
-end
-
-function initial_weights(source::String, seed::Int)
-    return flattened(arrays(with_rng(() -> run_source(workspace(), source), Random.Xoshiro(seed))))
-end
-
-"The estimator that `text` makes. There, `network` is a copy of the value of `source`, if there is one."
-function estimator_from(text::String, source::String, weights::Int)
-    network = isempty(source) ? nothing : deepcopy(value_of(source))
-    estimator = quietly(() -> Core.eval(@__MODULE__, :(let network = $(QuoteNode(network)); $(Meta.parse(text)) end)))
-    fill_from!(arrays(estimator), fetch_array(Float32, weights))
-    return estimator
+    before = length(STATEMENTS)
+    value = quietly(() -> run_in_session(source))
+    return value, standalone(STATEMENTS, source, length(STATEMENTS) - before)...
 end
 
 member_source(source::String, j::Int) = "include_string(@__MODULE__, $(repr(source))).estimators[$j]"
-ensemble(members...) = Ensemble([members...])
 
-"The estimator with its outputs kept between the two rows of `bounds`."
-function compressed(e, bounds::Int)
-    ends = fetch_array(Float32, bounds)
-    c = Compress(ends[1, :], ends[2, :])
-    e isa IntervalEstimator && return IntervalEstimator(e.summary_network, e.u, e.v, c, e.probs, e.g)
-    return PointEstimator(e.summary_network, e.inference_network === identity ? c : Chain(e.inference_network, c))
+"The constants of `network`, a value of the session's whose functions look up `names`."
+function capture(@nospecialize(network), source::String, names::Names)
+    space = session()
+    has_code = any(part -> parentmodule(typeof(part)) === space, parts(network))
+    is_variable(name) = owns(space, name) && !(global_value(space, name) isa Type)
+    variables = has_code ? sort!(filter(is_variable, collect(names))) : Symbol[]
+    buffer = IOBuffer()
+    isempty(variables) || println(buffer, join(variables, " "))
+    for name in variables
+        value = global_value(space, name)
+        foreach(store -> write(buffer, store), is_scalar(value) ? [value] : stores(value))
+    end
+    constants = take!(buffer)
+    OUTLINES[source, constants] = outlines(network, space, variables)
+    has_code && :Main in names && (OUTLINES[source, constants][:Main] = "a variable outside the session")
+    return copy(constants)
+end
+
+is_scalar(@nospecialize(x)) = x isa Union{Bool, Int32, Int64, Float32, Float64}
+is_store(@nospecialize(x)) = x isa Union{BitArray, Array{<:Number}} && isbitstype(eltype(x))
+stores(@nospecialize(x)) = filter!(is_store, parts(x))
+
+"Give the global variables of `space` the values in `constants`, and return their names."
+function restore!(space::Module, constants::Vector{UInt8})
+    buffer = IOBuffer(constants)
+    variables = Symbol.(split(readline(buffer)))
+    for name in variables
+        value = global_value(space, name)
+        if is_scalar(value)
+            kept = read(buffer, typeof(value))
+            kept === value || Core.eval(space, :($name = $kept))
+        else
+            foreach(store -> read!(buffer, store), stores(value))
+        end
+    end
+    return variables
+end
+
+"`x` as text, without the values that an estimator keeps as its weights."
+function outline(@nospecialize(x))
+    lines = map(parts(x)) do part
+        part isa Weights && return string(eltype(part), size(part))
+        part isa Ptr && return string(rand(Random.RandomDevice(), UInt))  # Memory outside Julia matches nothing.
+        part isa Union{Number, AbstractString, Symbol, Char} && return repr(part)
+        part isa AbstractArray{<:Number} && isempty(children(part)) && return repr(part)
+        return filter(!isdigit, string(nameof(typeof(part))))  # Closures are numbered as they come.
+    end
+    return join(lines, "\n")
+end
+
+function outlines(@nospecialize(network), space::Module, variables::Vector{Symbol})
+    result = Dict{Symbol, String}(name => outline(global_value(space, name)) for name in variables)
+    result[Symbol("the network")] = outline(network)
+    return result
+end
+
+function run_alone(source::String, seed::Int)
+    space = workspace()
+    return with_rng(() -> quietly(() -> include_string(space, source, "juliaeval")), Random.Xoshiro(seed)), space
+end
+
+function build(source::String, constants::Vector{UInt8})
+    network, space = run_alone(source, 0)
+    rebuilt = Base.invokelatest(outlines, network, space, restore!(space, constants))
+    for (name, original) in get(OUTLINES, (source, constants), ())
+        get(rebuilt, name, nothing) == original && continue
+        error(
+            "running the source again does not give $name as it was, so an estimator cannot keep it. " *
+            "Let the source alone define it, and hold any random numbers in arrays",
+        )
+    end
+    return network
+end
+
+"The network itself. Only copies of it are handed on."
+function original(source::String, constants::Int)
+    bytes = fetch_array(UInt8, constants)
+    return get!(() -> build(source, bytes), BUILT, (source, bytes))
+end
+
+"A copy in single precision."
+function single(@nospecialize(x))
+    return any(array -> eltype(array) == Float64, arrays(x)) ? deepcopy(f32(x)) : deepcopy(x)
+end
+
+initial_weights(source::String, seed::Int) = Base.invokelatest(flattened ∘ arrays, first(run_alone(source, seed)))
+
+"The estimator that `text` makes. There, `network` is a copy of `source`, which is a network or `nothing`."
+function estimator_from(text::String, @nospecialize(source), weights::Int)
+    network = QuoteNode(single(source))
+    estimator = quietly(() -> Core.eval(@__MODULE__, :(let network = $network; $(Meta.parse(text)) end)))
+    values, outer = fetch_array(Float32, weights), arrays(estimator, outer_children)
+    fill_from!(length(values) == sum(length, outer; init = 0) ? outer : arrays(estimator), values)
+    return estimator
+end
+
+as_estimator(@nospecialize(x)) = x isa AnyEstimator ? x : PointEstimator(x, identity)
+trial_network(@nospecialize(source)) = Network(as_estimator(single(source)), identity, true)
+
+"The shape of the output for some data sets, then the shape of each array; a line each."
+function inspect(@nospecialize(source), rows::Int, m::Int, X::Int)
+    net = trial_network(source)
+    output, K = evaluate(net, rows, m, X, false), length(fetch_array(Int, m))
+    size(output)[end] == K || error("$K data sets give an output of size $(size(output))")
+    return join([join(shape, " ") for shape in [size(output)[1:(end - 1)], size.(net.arrays)...]], "\n")
+end
+
+"Refuse a network whose answers its weights do not fix. The data are two data sets."
+function check_repeatable(@nospecialize(source), rows::Int, m::Int, X::Int)
+    net = trial_network(source)
+    all(array -> eltype(array) <: Real, net.trained) || error("the network has complex weights, which cannot be saved")
+    if !allunique(UInt(pointer(array)) for array in arrays(source) if !isempty(array))
+        error("two of the network's arrays share memory, as after `reshape`; tie weights as `W` and `W'` instead")
+    end
+    data = packed(net, rows, m, X)
+    answer(data) = with_rng(() -> copy(outputs(net, data, false)[:, 1]), Random.Xoshiro(hash(data.rows)))
+    same(a, b) = isapprox(a, b; rtol = 1.0e-4, nans = true) || isequal(a, b)
+    expected = answer(data)
+
+    others = copy(data.rows)
+    selectdim(others, ndims(others), last(spans(data.m))) .*= 0.5f0
+    if !same(answer(Packed(others, data.m, data.X)), expected)
+        error("the network's answer for a data set depends on chance, on earlier calls or on the other data sets in a batch")
+    end
+
+    # The copy that is evaluated must not see a change in the original.
+    own = filter!(array -> eltype(array) <: AbstractFloat, arrays(source))
+    kept = copy.(own)
+    try
+        foreach(array -> array .*= 2, own)
+        same(answer(data), expected) && return nothing
+    finally
+        foreach(copyto!, own, kept)
+    end
+    error("a function in the network reaches the network's weights through a global variable; bind it with `let` instead")
 end

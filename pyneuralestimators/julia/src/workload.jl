@@ -9,7 +9,7 @@ function exercise(estimator, shape::Tuple, kinds::Vector{String}, outputs::Int, 
         return Int(pointer(header))
     end
     GC.@preserve kept begin
-        net = Network(estimator, false)
+        net = Network(estimator, device(false), true)
         data = address(rand(Float32, shape..., 3)), address([1, 2]), address(rand(Float32, 1, 2))
         set_weights!(net, address(weights(net)))
         set_optimiser!(net, address(optimiser(net)))
@@ -49,7 +49,8 @@ PrecompileTools.@compile_workload quietly() do
     exercise(RatioEstimator(vectors, 1, 2), (1,), ["contrast"], 1, 2)
 
     source = "psi = Chain(Conv((3, 3), 1 => 2, relu), MaxPool((2, 2)), Flux.flatten)\nDeepSet(psi, Chain(Dense(2, 1)))"
-    describe(PointEstimator(vectors, identity), source)
-    targets(Meta.parseall(source))
-    empty!(VALUES)
+    statements = [Statement(@__MODULE__, text, Meta.parse(text)) for text in split(source, '\n')]
+    standalone(statements, source, 1)
+    describe(PointEstimator(vectors, identity))
+    outline(vectors)
 end

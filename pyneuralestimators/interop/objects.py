@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import archive, checks
-from .architecture import design, expanded, inputs_for
-from .archive import StrPath
-from .data import several
-from .engines.julia_engine import upstream
-from .engines.julia_runtime import JuliaError, call
-from .estimators import (
+from .. import archive, checks
+from ..architecture import built, design, expanded, inputs_for, with_probe, with_scales
+from ..archive import StrPath
+from ..data import several
+from ..engines.julia_engine import upstream
+from ..engines.julia_runtime import call
+from ..estimators import (
     Ensemble,
     Estimator,
     Fit,
@@ -29,39 +28,43 @@ from .estimators import (
     RatioEstimator,
     members_of,
 )
+from ..layout import join_weights
+from ..nn import JuliaNetwork, Network
+from ..scaling import Affine, Link
+from ..training.setup import bounds_of, unscaled
 from .folding import folded
-from .layout import join_weights, split_weights
-from .nn import JuliaNetwork, Network
-from .scaling import Affine, Link
-from .training.setup import bounds_of, unscaled
+from .states import State, same_shapes
 
 
 def juliaeval(source: str) -> Any:
     """Run Julia source, with NeuralEstimators and Flux loaded, and return the value of its last line.
 
     One of upstream's estimators comes back as an untrained estimator of this package, and a Flux network as a
-    ``network`` for one. Both keep the source, with the earlier statements that it depends on, and ``train`` runs it
-    again under its seed to draw the initial weights. Any other value comes back as juliacall converts it.
+    ``network`` for one. Both keep the source, with the earlier statements that it depends on and the present values of
+    the global variables in its functions, so later Julia code cannot change them. ``train`` runs the source again under
+    its seed to draw the initial weights. Any other value comes back as juliacall converts it.
     """
     if not isinstance(source, str):
         raise TypeError(f"juliaeval takes Julia source as a string; got {type(source).__name__}")
     return _wrapped(*call("juliaeval", source))
 
 
-def _wrapped(value: Any, source: str) -> Any:
-    description = call("describe", value, source)
-    if not description:
+def _wrapped(value: Any, source: str, variables: Any) -> Any:
+    kind = call("kind", value)
+    if not kind:
         return value
-    kind, ndim, *flags = description.split()
     if kind == "Ensemble":
-        texts = (call("member_source", source, j + 1) for j in range(int(flags[3])))
-        return Ensemble([_wrapped(member, text) for member, text in zip(value.estimators, texts, strict=True)])
-    deepset, linear_input, linear_output = (flag == "true" for flag in flags[:3])
-    network = JuliaNetwork(source, int(ndim), deepset, kind != "Network", linear_input, linear_output)
+        members = enumerate(value.estimators, start=1)
+        return Ensemble([_wrapped(member, call("member_source", source, j), variables) for j, member in members])
+    ndim, deepset, whole, linear_input, linear_output, probs = call("describe", value)
+    constants = np.array(call("capture", value, source, variables))
+    network = JuliaNetwork(
+        source, ndim, deepset, whole, linear_input, linear_output, constants if constants.size else None
+    )
     if kind in ("GaussianMixture", "NormalisingFlow"):
         return PosteriorEstimator(network, q=kind)
     if kind in ("IntervalEstimator", "QuantileEstimator"):
-        levels = [float(p) for p in flags[3:]]
+        levels = [float(p) for p in probs.split()]
         return (IntervalEstimator if kind == "IntervalEstimator" else QuantileEstimator)(network, probs=levels)
     return network if kind == "Network" else (PointEstimator if kind == "PointEstimator" else RatioEstimator)(network)
 
@@ -74,6 +77,7 @@ def juliaestimator(estimator: Estimator | Ensemble) -> Any:
     """
     members = []
     for member in members_of(estimator, function="juliaestimator"):
+        built(member, "julia", use_gpu=False)  # This checks that it answers as it was trained to.
         plan = design(member, member.trained.inputs).plan
         weights, compress = folded(member, plan)
         value = upstream(plan, weights, statistics=True)
@@ -87,12 +91,15 @@ def savestate(estimator: Estimator | Ensemble, filename: StrPath) -> None:
     archive.replace_file(filename, lambda file: file.write(content))
 
 
-def loadstate(estimator: Any, filename: StrPath, replicate: Sequence[int] | None = None, q: int = 0) -> Any:
+def loadstate(
+    estimator: Any, filename: StrPath, replicate: Sequence[int] | None = None, q: int = 0, *, flux: str | None = None
+) -> Any:
     """A copy of ``estimator`` with the weights of a state from R, from Julia, or from ``savestate``.
 
-    A state holds arrays and no architecture, so only their shapes are checked, and an untrained estimator must be told
-    the shape of a ``replicate`` and the number ``q`` of columns of ``X``. The arrays alone are read, so no code runs.
-    With layers from ``nn``, the result runs on either engine.
+    A state holds no activations, so only shapes, strides and padding are checked. An untrained estimator must be told
+    the shape of a ``replicate`` and the number ``q`` of columns of ``X``. For a ``LayerNorm`` from R or Julia, ``flux``
+    is the version of Flux that trained it. Only numbers are read, so no code runs. With layers from ``nn``, the result
+    runs on either engine.
     """
     estimator = PointEstimator(estimator) if isinstance(estimator, Network) else estimator
     members = members_of(estimator, function="loadstate")
@@ -100,24 +107,16 @@ def loadstate(estimator: Any, filename: StrPath, replicate: Sequence[int] | None
         raise ValueError(f"upstream has no counterpart of {members[0].encodings}; encode the data yourself instead")
     if members[0].fit is None and replicate is None:
         raise ValueError("a state does not record the shape of a replicate; pass it, as in replicate=(16, 16)")
-    fields = _read(filename)
+    state = State.read(filename, flux)
+    fields = state.arrays
     size = len(fields) // len(members)
     if len(fields) % len(members):
         raise ValueError(f"the state has {len(fields)} arrays, which {len(members)} like members cannot share")
     loaded = [_fitted(member, fields[j * size : (j + 1) * size], replicate, q) for j, member in enumerate(members)]
+    networks = [upstream(design(member, member.trained.inputs).plan, member.trained.weights) for member in loaded]
+    state.check_settings(State.of(tuple(networks)))
+    loaded = [with_probe(member, built(member, "julia", use_gpu=False)) for member in loaded]
     return Ensemble(loaded) if isinstance(estimator, Ensemble) else loaded[0]
-
-
-def _read(filename: StrPath) -> list[tuple[str, NDArray]]:
-    if os.path.getsize(filename) > archive.MAX_BYTES:
-        raise ValueError(f"{os.fspath(filename)!r} is larger than the limit of {archive.MAX_BYTES} bytes")
-    try:
-        text, values = call("read_state", os.fspath(filename))
-        lines = [line.split() for line in text.splitlines()]
-        arrays = split_weights(np.array(values), [tuple(map(int, line[1:])) for line in lines])
-        return [(line[0], array) for line, array in zip(lines, arrays, strict=True)]
-    except (JuliaError, ValueError) as error:
-        raise ValueError(f"{os.fspath(filename)!r} is no BSON state of a Flux network ({error})") from None
 
 
 def _fitted(estimator: Estimator, fields: list[tuple[str, NDArray]], replicate: Any, q: int) -> Estimator:
@@ -140,7 +139,8 @@ def _fitted(estimator: Estimator, fields: list[tuple[str, NDArray]], replicate: 
         data = several(example).with_inputs(np.zeros((1, checks.integer("q", q, 0))))
         inputs = inputs_for(estimator, data, None)
         data = data if inputs.deepset else replace(several(example[:, :1]), X=data.X)
-        inputs = inputs.scaled_to(list(data.blocks()), np.random.default_rng(0))
+        sample = list(data.blocks())
+        inputs = with_scales(estimator, inputs, lambda inputs: inputs.scaled_to(sample, np.random.default_rng(0)))
     inputs, shapes, problems = unscaled(inputs), [array.shape for _, array in fields], []
     known = len(estimator.names or estimator.bounds or ())
     for d in [known] if known else range(1, 65):  # With no names, the number of parameters is the one that fits.
@@ -151,7 +151,7 @@ def _fitted(estimator: Estimator, fields: list[tuple[str, NDArray]], replicate: 
         except ValueError as error:
             problems.append((math.inf, str(error)))
             continue
-        if wanted == shapes:
+        if same_shapes(wanted, shapes):
             link = Link.onto(bounds_of(candidate), Affine.identity(d), compress)
             return replace(candidate, fit=Fit(join_weights([a for _, a in fields]), inputs, link), calibration=None)
         problems.append((-sum(map(operator.eq, wanted, shapes)), f"the network has the arrays {wanted}"))

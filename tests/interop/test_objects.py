@@ -192,3 +192,45 @@ def test_reading_a_state_runs_none_of_its_code(tmp_path):
     before = jl.seval("length(names(BSON.__deserialized_types__; all = true))")
     assert ne.estimate(ne.loadstate(nn.Dense(1), tmp_path / "f.bson", replicate=()), 2.0) == 3
     assert jl.seval("length(names(BSON.__deserialized_types__; all = true))") == before
+
+
+@pytest.fixture
+def from_r(tmp_path):
+    """Saves a network as R's savestate does, and returns its answers for some small series."""
+
+    def save(layers):
+        jl, Z = upstream.julia(), 0.003 * np.random.default_rng(0).normal(size=(3, 1, 6)).astype("f4")
+        network = jl.seval(f"PointEstimator(Chain({layers}, Flux.flatten, Dense(12 => 1)))")
+        jl.seval("(e, path) -> BSON.bson(path, Dict(:model_state => Flux.state(e)))")(network, str(tmp_path / "r.bson"))
+        return Z, np.array(jl.seval("(e, Z) -> e(layout(Z[:, 1, :], 1))")(network, Z)).T
+
+    return save
+
+
+def series(*layers):
+    return nn.Chain(*layers, nn.Flatten(), nn.Dense(1))
+
+
+@pytest.mark.parametrize("pad", [(1, 0), (0, 1)])
+def test_the_padding_of_a_state_is_not_guessed(from_r, tmp_path, pad):
+    Z, expected = from_r(f"Conv((2,), 1 => 2; pad = {pad})")
+    loaded = ne.loadstate(series(nn.Conv(2, 2, pad=pad)), tmp_path / "r.bson", replicate=(6,))
+    assert_allclose(ne.estimate(loaded, Z), expected, atol=1e-7)
+    other = "same" if pad == (0, 1) else (0, 1)
+    with pytest.raises(ValueError, match=rf"pad = \({pad[0]}, {pad[1]}\) in the state"):
+        ne.loadstate(series(nn.Conv(2, 2, pad=other)), tmp_path / "r.bson", replicate=(6,))
+
+
+def test_the_layernorm_of_a_state_is_not_guessed(from_r, tmp_path):
+    Z, expected = from_r("Conv((1,), 1 => 2), LayerNorm((6, 2))")
+    flux = ne.juliaeval("string(pkgversion(Flux))")
+    right, wrong = (1e-10, 1e-5) if flux in ("0.16.9", "0.16.10") else (1e-5, 1e-10)
+
+    def load(eps, **options):
+        return ne.loadstate(series(nn.Conv(1, 2), nn.LayerNorm(eps=eps)), tmp_path / "r.bson", (6,), **options)
+
+    with pytest.raises(ValueError, match="Pass the version of Flux"):
+        load(right)
+    with pytest.raises(ValueError, match=rf"nn.LayerNorm\(eps={right:g}\)"):
+        load(wrong, flux=flux)
+    assert_allclose(ne.estimate(load(right, flux=flux), Z), expected, atol=1e-5)

@@ -1,0 +1,1 @@
+"""Julia objects, R's states, and the workings of the thin layer ``jl``."""

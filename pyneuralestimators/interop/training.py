@@ -1,0 +1,174 @@
+"""Upstream's ``train``, as the R package calls it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import checks
+from ..archive import StrPath
+from ..data import is_a
+from ..engines.julia_engine import has_cuda
+from ..engines.julia_runtime import call, is_live
+from ..losses import tanhloss
+from .console import shown
+from .datasets import Reader, remember
+from .values import callback, to_julia, to_numpy
+
+RISKS = re.compile(r"(?:Training risk: (\S+) .*|Initial )[Vv]alidation risk(?::| =) (\S+)")
+
+
+def train(
+    estimator: Any,
+    sampler: Any = None,
+    simulator: Any = None,
+    theta_train: Any = None,
+    theta_val: Any = None,
+    Z_train: Any = None,
+    Z_val: Any = None,
+    *,
+    X_train: Any = None,
+    X_val: Any = None,
+    dims: Sequence[str] | None = None,
+    m: Any = None,
+    sampler_args: Sequence[Any] | None = None,
+    sampler_kwargs: Mapping[str, Any] | None = None,
+    simulator_args: Sequence[Any] | None = None,
+    simulator_kwargs: Mapping[str, Any] | None = None,
+    loss: Any = "absolute-error",
+    learning_rate: float | None = None,
+    savepath: StrPath | None = None,
+    verbose: bool = True,
+    seed: int | None = None,
+    **keywords: Any,
+) -> Any:
+    """A trained copy of a Julia estimator. A bare network is trained as a ``PointEstimator``.
+
+    The data come in the same three ways as for ``ne.train``. A sampler or simulator is a Python function that takes
+    ``rng`` as its second argument, or a Julia function as upstream takes it. Other ``keywords`` go to upstream, which
+    has the defaults: ``K``, ``epochs``, ``batchsize``, ``stopping_epochs``, ``use_gpu`` and the rest.
+
+    Args:
+        m: Passed to a Python simulator as ``m=``, and to a Julia one as its second argument.
+        loss: ``"absolute-error"``, ``"squared-error"``, ``tanhloss(k)``, Julia source or a Julia function.
+        learning_rate: That of Adam.
+        savepath: A folder for upstream's files. By default none is written.
+        verbose: Whether upstream's log is shown. Training stops early either way.
+        seed: Seeds Julia's generator, which also fixes the ``rng`` of a Python sampler and simulator.
+    """
+    reader = Reader(estimator, dims)
+    data = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}
+    checks.training_mode(sampler=sampler, simulator=simulator, **data, X_train=X_train, X_val=X_val)
+    if m is not None and simulator is None:
+        raise ValueError("m is passed to the simulator, and there is none")
+    _check_estimator(estimator)
+    if keywords.get("use_gpu", True):
+        has_cuda()  # Upstream uses CUDA.jl only if it is loaded.
+    if seed is not None:
+        call("seed!", checks.integer("seed", seed, 0))
+
+    if simulator is None:
+        Z = reader(Z_train, X_train, "Z_train", theta_train), reader(Z_val, X_val, "Z_val", theta_val)
+        theta = reader.parameters(theta_train, "theta_train", Z[0]), reader.parameters(theta_val, "theta_val", Z[1])
+        arguments = [*theta, Z[0].value, Z[1].value]
+    else:
+        model = _Model(reader, theta_train)
+        if sampler is None:
+            arguments = [reader.parameters(theta_train, "theta_train"), reader.parameters(theta_val, "theta_val")]
+        else:
+            arguments = [model.sampler(sampler, tuple(sampler_args or ()), sampler_kwargs or {})]
+        arguments.append(model.simulator(simulator, m, tuple(simulator_args or ()), simulator_kwargs or {}))
+
+    keywords |= {"savepath": savepath, "verbose": True}  # Upstream stops early only when it is verbose.
+    if learning_rate is not None:
+        keywords["optimiser"] = call("adam", checks.positive("learning_rate", learning_rate))
+    if is_live(loss) or loss != "absolute-error":
+        keywords["loss"] = _loss(loss)
+    risks = reader.record.risks
+
+    def watch(line: str) -> None:
+        if found := RISKS.search(line):
+            initial, risk = not found[1], float(found[2])
+            if initial and not math.isfinite(risk):
+                raise ValueError("the validation risk is NaN or infinite before training, so no epoch could improve it")
+            if initial:
+                risks.append([])
+            risks[-1].append((float(found[1] or "nan"), risk))
+
+    given = to_julia(tuple(arguments)), to_julia(keywords)
+    result, changed = shown("train_copy", estimator, *given, verbose=verbose, watch=watch)
+    diverged = not all(math.isfinite(risk) for member in risks for _, risk in member)
+    if diverged and not changed:
+        raise ValueError("the risk became NaN or infinite before any epoch improved it; lower learning_rate")
+    if diverged or not changed:
+        checks.warn("the risk became NaN or infinite" if diverged else "no epoch improved on the starting weights")
+    remember(result, reader.record)
+    return result
+
+
+def _check_estimator(estimator: Any) -> None:
+    if levels := list(call("levels", estimator)):
+        checks.levels(levels)  # The outputs increase, whatever order the levels are in.
+    if call("is_gaussian_flow", estimator):
+        checks.warn("a NormalisingFlow of one parameter can only be Gaussian; use q = GaussianMixture")
+
+
+def _loss(loss: Any) -> Any:
+    if isinstance(loss, tanhloss):
+        loss = f"(x, y) -> tanhloss(x, y, {loss.k})"
+    if isinstance(loss, str):
+        return shown("loss_from", "Flux.mse" if loss == "squared-error" else loss)
+    return to_julia(loss)
+
+
+class _Model:
+    """A sampler and a simulator as upstream calls them. The simulator gets parameters in the form that they came in."""
+
+    def __init__(self, reader: Reader, theta: Any) -> None:
+        self.reader, self.form = reader, theta
+        self.rng = np.random.default_rng(call("peek_seed"))
+
+    def sampler(self, function: Callable, args: tuple, kwargs: Mapping[str, Any]) -> Any:
+        def sample(K: int) -> Any:
+            if is_live(function):
+                theta = call("apply_to", function, to_julia((K, *args)), to_julia(kwargs))
+            else:
+                theta = self.form = function(K, self.rng, *args, **kwargs)
+            return self.reader.parameters(theta, "the sampler's output", K=K)
+
+        return callback(sample)
+
+    def simulator(self, function: Callable, m: Any, args: tuple, kwargs: Mapping[str, Any]) -> Any:
+        def simulate(theta: Any) -> Any:
+            if is_live(function):
+                more = args if m is None else (m, *args)
+                Z = call("apply_to", function, to_julia((theta, *more)), to_julia(kwargs))
+                return self.reader.live(Z, None, "the simulator's output").value
+            values = self._in_form(theta)
+            result = function(values, self.rng, *args, **kwargs, **({} if m is None else {"m": m}))
+            Z, X = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+            data = self.reader(Z, X, "the simulator's output", values)
+            if len(values) != data.K:
+                raise ValueError(
+                    f"the simulator's output reads as {data.K} data sets for {len(values)} parameter vectors; "
+                    "it must be (K, m, *replicate), or a list of K data sets"
+                )
+            return data.value
+
+        return callback(simulate)
+
+    def _in_form(self, theta: Any) -> Any:
+        values = to_numpy(theta)
+        if values is None:
+            raise TypeError("a Python simulator needs the parameters as a matrix")
+        names = self.reader.record.names
+        if is_a(self.form, "pandas", "DataFrame"):
+            return type(self.form)(values.T, columns=names)
+        if is_a(self.form, "xarray", "DataArray") and "parameter" in self.form.dims:
+            dims = self.form.transpose(..., "parameter").dims
+            return type(self.form)(values.T, dims=dims, coords={"parameter": list(names)} if names else None)
+        return values[0] if not is_live(self.form) and np.ndim(self.form) == 1 else values.T
