@@ -13,10 +13,12 @@ nav:
       - files.md
       - engines.md
       - clusters.md
+      - jl.md
       - porting.md
       - limits.md
   - Vignettes:
       - vignettes/gridded.py
+      - vignettes/gridded_jl.py
       - vignettes/maps.py
       - vignettes/extremes.py
   - Models:
@@ -34,6 +36,7 @@ plugins:
   - search
   - mkdocs-jupyter:
       execute: !ENV [RUN_VIGNETTES, true]
+      execute_ignore: ["vignettes/gridded_jl.py"]  # It needs Julia.
       allow_errors: false
       cache: false
       include: ["*.py"]

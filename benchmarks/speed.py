@@ -63,6 +63,7 @@ class Sides:
         self.peers, self.rows = options.peers, options.rows
         self.K = 1024 if self.quick else 25_000
         self.ours, self.peer, self.upstream = _once(self._ours), _once(self._peer), _once(self._upstream)
+        self.thin = _once(self._thin)
         rng, grid, copula = np.random.default_rng(1), models.GaussianProcess((16, 16)), models.W()
         for part, fields, sets in (("train", self.K, 64 if self.quick else 256), ("val", self.K // 10, 32)):
             ranges, theta = grid.prior(fields, rng), copula.prior(sets, rng)
@@ -96,8 +97,16 @@ class Sides:
         found, environment = self._julia("uneven" in tasks or "censored" in tasks)
         chasing = tasks == ("vignette",) and "start" in self.rows and not self.quick
         command = [found.executable, "--startup-file=no", f"--project={found.project}", PEERS / "upstream.jl"]
+        return self._log([*command, self.folder, 100 if chasing else 3, *tasks], environment, chasing)
+
+    def _thin(self) -> dict[str, Any]:
+        command = [sys.executable, PEERS / "ours.py", self.folder, 3, "julia", "thin"]
+        return self._log(command, self._julia(dense=False)[1], chasing=False)["thin"]
+
+    def _log(self, command: list[Any], environment: dict[str, int], chasing: bool) -> dict[str, Any]:
+        """``chasing`` ends the run once it has reached the target."""
         result: dict[str, Any] = {}
-        with closing(lines([*command, self.folder, 100 if chasing else 3, *tasks], self.threads, environment)) as log:
+        with closing(lines(command, self.threads, environment)) as log:
             for seconds, line in log:
                 if line.startswith("Task: "):
                     run = result[line.split()[1]] = {"ends": [], "errors": [], "seconds": []}
@@ -164,6 +173,13 @@ def first(s: Sides) -> Iterator[Row]:
     yield "Julia engine, from a new process to the end of the first epoch", "upstream's `train`", 3, ours, theirs
 
 
+def thin(s: Sides) -> Iterator[Row]:
+    ours, theirs = (lambda: epoch(s.thin())), (lambda: epoch(s.direct("vignette")))
+    yield "`ne.jl.train`, an epoch of the vignette's network", "upstream's `train`", 1 / 1.1, ours, theirs
+    ours, theirs = (lambda: Figure(s.thin()["ends"][2])), (lambda: Figure(s.direct("vignette")["ends"][2]))
+    yield "`ne.jl.train`, from a new process to the end of the third epoch", "upstream's `train`", 1 / 1.1, ours, theirs
+
+
 def start(s: Sides, engine: str, target: float) -> Iterator[Row]:
     yield (
         f"{engine} with `cnn()`, from a new process to error {UPSTREAM_TARGET}",
@@ -207,6 +223,7 @@ ROWS: dict[str, Callable[[Sides], Any]] = {
     "uneven": lambda s: epochs(s, "uneven", "of the slides' network, on data sets of uneven size", 6),
     "censored": lambda s: epochs(s, "censored", "of the slides' network, on censored data", 15),
     "first": first,
+    "thin": thin,
     "start": lambda s: [*start(s, "torch", 10), *start(s, "Julia", 3)],
     "training": lambda s: [*training(s, "BayesFlow"), *training(s, "sbi")],
     "estimate": lambda s: [*estimate(s, "torch"), *estimate(s, "Julia")],

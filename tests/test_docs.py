@@ -10,9 +10,10 @@ import pyneuralestimators as ne
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = [(page, False) for page in ("index", "shapes", "incomplete", "uncertainty", "porting")]
+JULIA_PAGES = [pytest.param(page, True, marks=pytest.mark.julia) for page in ("porting", "jl")]
 
 
-@pytest.mark.parametrize(("page", "julia"), [*PAGES, pytest.param("porting", True, marks=pytest.mark.julia)])
+@pytest.mark.parametrize(("page", "julia"), [*PAGES, *JULIA_PAGES])
 def test_snippets_run(page, julia, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     space = {}
@@ -20,10 +21,13 @@ def test_snippets_run(page, julia, tmp_path, monkeypatch):
         if julia or not snippet.startswith("# needs Julia"):
             exec(compile(snippet, f"{page}.md", "exec"), space)
     plt.close("all")
-    assert any(isinstance(value, ne.estimators.Estimator) and value.fit for value in space.values())
+    if page == "jl":
+        assert ne.jl.estimate(space["piecewise"], space["Z"][:2]).shape == (2, 2)
+    else:
+        assert any(isinstance(value, ne.estimators.Estimator) and value.fit for value in space.values())
 
 
 def test_every_public_name_exists_and_is_documented():
-    for space in (ne, ne.nn, ne.models):
+    for space in (ne, ne.jl, ne.nn, ne.models):
         for name in space.__all__:
             assert getattr(space, name).__doc__, name

@@ -41,9 +41,23 @@ def simulation(K: int) -> None:
     say(ours=median_seconds(lambda: model.simulate(theta, rng), 3) / K, plain=median_seconds(plain, 3) / K)
 
 
+def thin(folder: str, epochs: int) -> None:
+    """Upstream's own train, whose log speed.py reads."""
+    (theta_train, Z_train), (theta_val, Z_val) = (fields(folder, part) for part in ("train", "val"))
+    estimator = ne.jl.eval("""
+        ψ = Chain(Conv((3, 3), 1 => 32, relu), MaxPool((2, 2)), Conv((3, 3), 32 => 64, relu),
+            MaxPool((2, 2)), Flux.flatten)
+        PointEstimator(DeepSet(ψ, Chain(Dense(256, 64, relu), Dense(64, 1))))""")
+    print("Task: thin", flush=True)
+    data = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}
+    ne.jl.train(estimator, **data, epochs=epochs, use_gpu=False)
+
+
 def main(folder: str, epochs: int, engine: str, task: str) -> None:
     if task == "simulation":
         return simulation(1000)
+    if task == "thin":
+        return thin(folder, epochs)
     ne.set_engine(engine)
     if engine == "torch":
         import torch  # noqa: F401  The peers' clocks start after their imports too.

@@ -30,7 +30,11 @@ function Network(@nospecialize(estimator), @nospecialize(device), fast::Bool)
     else
         body, head = estimator, identity
     end
-    trained = fast ? filter!(a -> eltype(a) <: AbstractFloat, arrays(estimator, trainable_children)) : trainables(estimator)
+    if fast  # Optimisers.jl would compile for each type of network.
+        trained = filter!(array -> eltype(array) <: AbstractFloat, arrays(estimator, trainable_children))
+    else
+        trained = Base.inferencebarrier(trainables)(estimator, stored)
+    end
     generators = filter!(part -> part isa Random.AbstractRNG && part !== Random.default_rng(), parts(estimator))
     adam = Optimisers.init(Optimisers.Adam(), device(zeros(Float32, sum(length, trained; init = 0))))
     deepset, world = holds(body, DeepSet), Base.get_world_counter()

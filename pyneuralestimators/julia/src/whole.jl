@@ -35,8 +35,12 @@ function is_known(@nospecialize(estimator))
     return count(part -> part isa DeepSet, all_parts) == (first_layer(summarynetwork(estimator)) isa DeepSet)
 end
 
-"The arrays that upstream's `train` would change. A range, which stores no values, is left as it is."
-trainables(@nospecialize(network)) = filter!(!isbits, collect(Any, Optimisers.trainables(network)))
+"The arrays that upstream's `train` would change, in the order of `stored`. A range stores no values, and is left out."
+function trainables(@nospecialize(network), stored::Vector{Any})
+    place = IdDict{Any, Int}(array => i for (i, array) in enumerate(stored))
+    found = filter!(!isbits, collect(Any, Optimisers.trainables(network)))
+    return sort!(found; by = array -> get(place, array, typemax(Int)))
+end
 
 "A rule of Optimisers.jl that takes no step. It adds each array's gradient, summed over all its uses, to a tape."
 struct Collect <: Optimisers.AbstractRule
