@@ -142,7 +142,7 @@ def _by_name(name: str, /, *arguments: Any, **keywords: Any) -> Any:
         estimator, Z, *more = arguments
         data = Reader(estimator, keywords.pop("dims", None))(Z, keywords.pop("X", None))
         return inference.apply(name, estimator, data, *more, **keywords)
-    if name in _OF_DRAWS and np.ndim(first) == 3 and not is_live(first):
+    if name in _OF_DRAWS and not is_live(first) and np.ndim(first) == 3:
         return np.stack([_by_name(name, draws, *arguments[1:], **keywords) for draws in first])
     if name in _OF_DRAWS and not is_live(first):
         arguments = (numbers(first, "the draws").reshape(len(first), -1).T, *arguments[1:])

@@ -82,8 +82,9 @@ def test_setup_leaves_a_working_environment_alone_and_needs_no_network(command, 
 
 @pytest.mark.julia
 def test_a_depot_without_the_packages_is_named(command, tmp_path):
-    result = command("doctor", **{VARIABLE: None}, JULIA_DEPOT_PATH=tmp_path / "empty")
-    assert result.returncode == 1 and f"JULIA_DEPOT_PATH is '{tmp_path / 'empty'}'" in result.stdout
+    depot = f"{tmp_path}{os.pathsep}"  # The empty entry keeps Julia's own compiled libraries.
+    result = command("doctor", **{VARIABLE: None}, JULIA_DEPOT_PATH=depot, HOME=tmp_path)
+    assert result.returncode == 1 and f"JULIA_DEPOT_PATH is {depot!r}" in result.stdout
 
 
 @pytest.mark.julia

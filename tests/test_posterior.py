@@ -17,7 +17,7 @@ def distance(draws, grid, log_density):
 
 
 def test_the_posterior_of_a_normal_mean_narrows_with_m(engine):
-    estimator = quick(ne.PosteriorEstimator(nn.mlp()), m=(2, 50), K=5000, epochs=12)
+    estimator = quick(ne.PosteriorEstimator(nn.mlp()), m=(2, 50), K=10_000, epochs=16)
     rng = np.random.default_rng(0)
     for m in (2, 15, 50):
         Z = normal_mean(rng.normal(size=60), rng, m)
