@@ -175,6 +175,17 @@ def test_errors_and_ctrl_c_in_a_simulator_arrive_as_they_are(capfd):
         jl.train(jl.eval(POINT), sampler, lambda theta, rng: simulator(theta, rng)[:, 0], K=64, **QUIET)
 
 
+def test_ctrl_c_stops_training_on_fixed_data(trained):
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(2)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            jl.train(trained, **FIXED, epochs=100_000, stopping_epochs=100_000, **QUIET)
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    assert_allclose(jl.estimate(trained, Z[:2]), directly(trained, Z[:2]), atol=1e-6)
+
+
 def test_assess_gives_upstreams_table_and_matches_labels(trained):
     theta = np.tile(THETA[:3], (2, 1))
     data = simulator(theta, np.random.default_rng(3))

@@ -123,3 +123,16 @@ def test_rs_string_for_the_tanh_loss_runs():
     source, ours = (quick(**DATA, engine="julia", loss=loss) for loss in (ne.jl.tanhloss(0.5), ne.tanhloss(0.5)))
     assert source.history["validation_risk"][0] == pytest.approx(ours.history["validation_risk"][0], rel=1e-4)
     assert source.history["validation_risk"][2] < source.history["validation_risk"][0]
+
+
+def test_weights_that_end_before_the_inner_arrays_still_serve():
+    """As files of release 0.1.0 do, whose weights leave out the values of a transposed or triangular array."""
+    source = """struct Whiten{T}; L::T; end
+        Flux.@layer Whiten trainable = ()
+        (w::Whiten)(x) = w.L * x
+        DeepSet(Chain(Whiten(Float32[1 2]'), Dense(2 => 2)), Dense(2 => 1))"""
+    estimator = quick(ne.juliaeval(source), **DATA)
+    assert estimator.fit.weights[-2:].tolist() == [1, 2]
+    old = replace(estimator, fit=replace(estimator.fit, weights=estimator.fit.weights[:-2], probe=None))
+    assert_array_equal(ne.estimate(old, Z[:3]), ne.estimate(estimator, Z[:3]))
+    assert quick(old, **DATA).fit.weights.size == estimator.fit.weights.size

@@ -30,16 +30,19 @@ function parse_state(document)
     return join(state.fields, "\n"), state.values, join(state.settings, "\n"), get(document, :flux_version, "")
 end
 
+"The type of a closure may have no name."
+type_name(node) = last(get(node[:type], :name, [""]))
+
 function read_node!(state::State, @nospecialize(node), name::String, seen)
     node isa Vector{Any} && return foreach(item -> read_node!(state, item, name, seen), node)
     node isa AbstractDict && !(node in seen) || return
     push!(seen, node)
     if node[:tag] == "array" && node[:data] isa Vector{UInt8}
-        element = get(ELEMENTS, last(node[:type][:name]), nothing)
+        element = get(ELEMENTS, type_name(node), nothing)
         isnothing(element) && return
         push!(state.fields, join([name; node[:size]], " "))
         append!(state.values, reinterpret(element, node[:data]))
-    elseif node[:tag] == "struct" && last(node[:type][:name]) == "NamedTuple"
+    elseif node[:tag] == "struct" && type_name(node) == "NamedTuple"
         names = [field[:name] for field in node[:type][:params][1][:data]]
         read_settings!(state, Dict{String, Any}(zip(names, node[:data])))
         foreach((item, field) -> read_node!(state, item, field, seen), node[:data], names)

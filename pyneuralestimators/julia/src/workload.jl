@@ -22,6 +22,8 @@ function exercise(estimator, shape::Tuple, kinds::Vector{String}, outputs::Int, 
         end
         t = evaluate(net, data..., false)
         evaluate(net, data..., true)
+        inspect(estimator, data...)
+        check_repeatable(estimator, data...)
         if estimator isa Union{PosteriorEstimator, RatioEstimator}
             conditional(net, address(t), address(rand(Float32, 1, 2)))
         end
@@ -52,5 +54,8 @@ PrecompileTools.@compile_workload quietly() do
     statements = [Statement(@__MODULE__, text, Meta.parse(text)) for text in split(source, '\n')]
     standalone(statements, source, 1)
     describe(PointEstimator(vectors, identity))
-    outline(vectors)
+    kind(vectors)
+    outlines(vectors, @__MODULE__, Symbol[])
+    precompile(juliaeval, (String,))
+    precompile(original, (String, Int))
 end
