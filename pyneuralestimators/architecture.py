@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import nn
-from .data import Collection
+from .data import Collection, Sets
 from .engines import Network, build, julia_engine
 from .engines.base import Batch, Plan
 from .engines.probe import Probe, made_up
@@ -60,15 +62,16 @@ def inputs_for(estimator: Estimator, data: Collection, dims: tuple[str, ...] | N
     return inputs
 
 
-def with_scales(estimator: Estimator, inputs: Inputs, scale: Callable[[Inputs], Inputs]) -> Inputs:
-    """``scale(inputs)``. A Julia network can do anything with its input, so it gets the first layout that it takes."""
+def with_scales(estimator: Estimator, inputs: Inputs, sample: Sequence[Sets], rng: np.random.Generator) -> Inputs:
+    """With the scales of ``sample``. A Julia network can do anything with its input, so it is tried on each layout."""
     network = estimator.network
     if not isinstance(network, nn.JuliaNetwork) or estimator.fit:
-        return scale(inputs)
-    julia_engine.original(network)
+        return inputs.scaled_to(sample, rng)
+    julia_engine.original(network)  # A failure here is not one of the layout.
     errors = []
-    for ndim in dict.fromkeys([inputs.ndim, *grid_ranks(len(inputs.replicate))]):
-        scaled = scale(replace(inputs, ndim=ndim))
+    ranks = dict.fromkeys([inputs.ndim, *grid_ranks(len(inputs.replicate))])
+    for ndim, m in itertools.product(ranks, (None, int(sample[0].m[0]))):
+        scaled = replace(inputs, ndim=ndim, needed_m=m).scaled_to(sample, copy.deepcopy(rng))
         try:
             julia_engine.inspect(network, _made_up(scaled, K=2))
         except ValueError as error:
@@ -80,7 +83,7 @@ def with_scales(estimator: Estimator, inputs: Inputs, scale: Callable[[Inputs], 
 
 
 def _made_up(inputs: Inputs, K: int = 1) -> Batch:
-    return made_up(inputs.shape, len(inputs.set_scale.gain), inputs.deepset, K)
+    return made_up(inputs.shape, len(inputs.set_scale.gain), inputs.needed_m if inputs.deepset else 1, K)
 
 
 def built(estimator: Estimator, engine: str, use_gpu: bool | None) -> Network:

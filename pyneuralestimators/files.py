@@ -80,6 +80,7 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     inputs, support = fit.inputs, fit.support
     yield "shape", inputs.ndim in range(4) and inputs.ndim <= len(inputs.replicate) <= MAX_AXES
     yield "shape", min(inputs.replicate, default=1) > 0 and 0 <= inputs.q <= inputs.set_scale.gain.size
+    yield "shape", inputs.needed_m is None or isinstance(estimator.network, nn.JuliaNetwork)
     yield "dimensions", inputs.dims is None or len(inputs.dims) == len(inputs.replicate)
     yield "encoding", inputs.encoding == estimator.encodings and set(inputs.statistics) <= set(STATISTICS)
     yield "link", all(a.shape == ((d, 2) if name == "bounds" else (d,)) for name, a in vars(fit.link).items())

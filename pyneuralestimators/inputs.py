@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import checks
 from .data import FLOAT32_MAX, Sets
 from .encodings import Censoring, Encoding, Masking, Standardising
 from .engines.base import Batch
@@ -42,6 +43,8 @@ class Inputs:
     deepset: bool
     data_scale: Affine
     set_scale: Affine
+    needed_m: int | None = field(default=None, metadata=checks.OPTIONAL)
+    """A number of replicates that the network runs on, if it does not run on just any."""
 
     @property
     def masked(self) -> bool:

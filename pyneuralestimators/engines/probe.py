@@ -15,9 +15,9 @@ TOLERANCE = 1e-3
 """The share of the largest output by which engines, devices and versions may differ."""
 
 
-def made_up(shape: Shape, extra: int, deepset: bool, K: int = 1) -> Batch:
+def made_up(shape: Shape, extra: int, m: int | None, K: int = 1) -> Batch:
     """K data sets of values that a logarithm or a logit can take. Small replicates come in numbers, for ``cov``."""
-    m = min(max(1024 // math.prod(shape), 2), 32) if deepset else 1
+    m = m or min(max(1024 // math.prod(shape), 2), 32)
     rng = np.random.default_rng(0)
     rows = rng.uniform(0.1, 0.9, (K * m, *shape[::-1]))
     X = rng.uniform(0.1, 0.9, (K, extra))

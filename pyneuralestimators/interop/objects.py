@@ -139,8 +139,7 @@ def _fitted(estimator: Estimator, fields: list[tuple[str, NDArray]], replicate: 
         data = several(example).with_inputs(np.zeros((1, checks.integer("q", q, 0))))
         inputs = inputs_for(estimator, data, None)
         data = data if inputs.deepset else replace(several(example[:, :1]), X=data.X)
-        sample = list(data.blocks())
-        inputs = with_scales(estimator, inputs, lambda inputs: inputs.scaled_to(sample, np.random.default_rng(0)))
+        inputs = with_scales(estimator, inputs, list(data.blocks()), np.random.default_rng(0))
     inputs, shapes, problems = unscaled(inputs), [array.shape for _, array in fields], []
     known = len(estimator.names or estimator.bounds or ())
     for d in [known] if known else range(1, 65):  # With no names, the number of parameters is the one that fits.

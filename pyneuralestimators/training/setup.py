@@ -20,8 +20,7 @@ def initialised(
     estimator: Estimator, inputs: Inputs, sample: Sequence[Block], seed: int, standardise: bool
 ) -> Estimator:
     """An estimator with a fit to start from: its own, or a new one with random weights."""
-    data = [sets for _, sets in sample]
-    scaled = with_scales(estimator, inputs, lambda inputs: inputs.scaled_to(data, stream(seed, Stream.SCALES)))
+    scaled = with_scales(estimator, inputs, [sets for _, sets in sample], stream(seed, Stream.SCALES))
     if estimator.fit:
         # An input that never varied before, such as log m, is read from now on.
         scales = {name: getattr(inputs, name) for name in ("data_scale", "set_scale")}

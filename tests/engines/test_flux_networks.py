@@ -70,6 +70,7 @@ CASES = {
     "CovarianceMatrix": Case(phi="Chain(Dense(8 => 3), CovarianceMatrix(2))", d=3, frozen=1),
     "expert statistics": Case("Dense(4 => 7, tanh)", "mean; S = z -> [mean(abs, z)]"),
     "maximum": Case(a="maximum", fast=True),
+    "a fixed number of replicates": Case(a="(x; dims) -> x * (Float32.(1:6) ./ 21)[:, :]"),
     "one layer twice": Case("Chain(Dense(4 => 8), d, d)", before="d = Dense(8 => 8, tanh)"),
     "a transposed weight": Case("Dense(randn(Float32, 4, 8)', true, tanh)"),
     "dilation and groups": Case(
