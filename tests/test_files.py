@@ -261,7 +261,7 @@ def test_a_damaged_description_or_array_gives_a_clear_error_or_a_usable_estimato
         try:
             assert len(apply(estimator, Z)) == len(Z)
         except ValueError as error:  # It is now an estimator for other data, or an untrained one.
-            assert any(word in str(error) for word in ("data set", "untrained", "shape", "tau"))
+            assert any(word in str(error) for word in ("data set", "untrained", "shape", "tau", "file was altered"))
 
 
 def test_a_failed_save_leaves_the_old_file_whole(good, tmp_path):

@@ -2,8 +2,8 @@
 # # The R vignette, on upstream's own functions
 #
 # This follows the R package's vignette on incomplete gridded data step by step, through `ne.jl`. All the training is
-# done by NeuralEstimators.jl's own `train`, with its defaults. It needs Julia, and takes about a quarter of an hour on
-# two cores. [Gridded data](../gridded/) does the same job with this package's faster defaults.
+# done by NeuralEstimators.jl's own `train`, with its defaults. It needs Julia, and takes about twenty minutes on one
+# core. [Gridded data](../gridded/) does the same job with this package's faster defaults.
 
 # %%
 from pathlib import Path

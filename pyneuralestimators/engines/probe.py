@@ -45,9 +45,9 @@ class Probe:
         if not (same_shape and np.allclose(outputs, self.outputs, rtol=0, atol=TOLERANCE * size, equal_nan=True)):
             raise ValueError(
                 "the network no longer gives the output that was stored with the estimator for a test input, so its "
-                "answers would have changed. Flux or another Julia package differs from that of training (from Flux "
-                "0.16.12, SamePad() pads the other end), or later Julia code has redefined one of their functions. "
-                "Use the versions that it was trained with, or train it again"
+                "answers would have changed. Its file was altered, or Flux or another Julia package differs from that "
+                "of training (from Flux 0.16.12, SamePad() pads the other end), or later Julia code has redefined one "
+                "of their functions. Use the file and the versions that training gave, or train it again"
             )
 
 
