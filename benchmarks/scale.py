@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from processes import CORES, Unavailable, duration, hardware, print_table, report
 
-from pyneuralestimators.engines import julia_environment
+from pyneuralestimators.engines.julia import environment as julia_environment
 
 CAP = 768
 """The most memory that a process may allocate, in MiB, where the data are four times as large."""

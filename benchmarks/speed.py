@@ -26,7 +26,7 @@ from peers.shared import TARGET
 from processes import CORES, Unavailable, duration, hardware, lines, print_table, report
 
 from pyneuralestimators import models
-from pyneuralestimators.engines import julia_environment
+from pyneuralestimators.engines.julia import environment as julia_environment
 
 PEERS = Path(__file__).parent / "peers"
 UPSTREAM_TARGET = 0.021

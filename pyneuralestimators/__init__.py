@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import jl, models, nn
-    from .assessment import Assessment, assess
-    from .em import EM
-    from .encodings import Censoring, Masking, Standardising
+    from .assessment.metrics import bias, confusion, coverage, intervalscore, risk, rmse
+    from .assessment.tables import Assessment, assess
+    from .data.encodings import Censoring, Masking, Standardising
+    from .data.gaps import encodedata, removedata
+    from .data.support import ExtrapolationWarning
     from .engines import set_engine
-    from .estimators import (
+    from .estimators.base import (
         Ensemble,
         IntervalEstimator,
         ModelClassifier,
@@ -21,14 +23,15 @@ if TYPE_CHECKING:
         QuantileEstimator,
         RatioEstimator,
     )
-    from .files import load, save
-    from .inference import estimate, outlierscore, summarystatistics
+    from .estimators.losses import tanhloss
+    from .inference.bootstrap import bootstrap
+    from .inference.em import EM
+    from .inference.estimate import estimate, outlierscore, summarystatistics
+    from .inference.intervals import calibrate, interval, quantiles
+    from .inference.maps import estimatemap
+    from .inference.posterior import logratio, sampleposterior, todatatree
     from .interop.objects import juliaestimator, juliaeval, loadstate, savestate
-    from .intervals import calibrate, interval, quantiles
-    from .losses import tanhloss
-    from .maps import estimatemap
-    from .metrics import bias, confusion, coverage, intervalscore, risk, rmse
-    from .missing import encodedata, removedata
+    from .io.files import load, save
     from .plots import (
         plotchi,
         plotconfusion,
@@ -44,34 +47,31 @@ if TYPE_CHECKING:
         plotreliability,
         plotrisk,
     )
-    from .posterior import logratio, sampleposterior, todatatree
-    from .resampling import bootstrap
-    from .support import ExtrapolationWarning
-    from .training import train
+    from .training.api import train
 
 __version__ = "0.1.0"
 
 _NAMES = {
-    "assessment": "Assessment assess",
-    "em": "EM",
-    "encodings": "Censoring Masking Standardising",
+    "assessment.tables": "Assessment assess",
+    "inference.em": "EM",
+    "data.encodings": "Censoring Masking Standardising",
     "engines": "set_engine",
-    "estimators": "Ensemble IntervalEstimator ModelClassifier PointEstimator PosteriorEstimator QuantileEstimator "
+    "estimators.base": "Ensemble IntervalEstimator ModelClassifier PointEstimator PosteriorEstimator QuantileEstimator "
     "RatioEstimator",
-    "files": "load save",
-    "inference": "estimate outlierscore summarystatistics",
+    "io.files": "load save",
+    "inference.estimate": "estimate outlierscore summarystatistics",
     "interop.objects": "juliaestimator juliaeval loadstate savestate",
-    "intervals": "calibrate interval quantiles",
-    "losses": "tanhloss",
-    "maps": "estimatemap",
-    "metrics": "bias confusion coverage intervalscore risk rmse",
-    "missing": "encodedata removedata",
+    "inference.intervals": "calibrate interval quantiles",
+    "estimators.losses": "tanhloss",
+    "inference.maps": "estimatemap",
+    "assessment.metrics": "bias confusion coverage intervalscore risk rmse",
+    "data.gaps": "encodedata removedata",
     "plots": "plotchi plotconfusion plotcorner plotcoverage plotdiagnostics plotdistribution plotestimates plotfields "
     "plotiterates plotmap plotranks plotreliability plotrisk",
-    "posterior": "logratio sampleposterior todatatree",
-    "resampling": "bootstrap",
-    "support": "ExtrapolationWarning",
-    "training": "train",
+    "inference.posterior": "logratio sampleposterior todatatree",
+    "inference.bootstrap": "bootstrap",
+    "data.support": "ExtrapolationWarning",
+    "training.api": "train",
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names.split()}
 

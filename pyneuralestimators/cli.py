@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from . import __version__, engines
-from .engines import julia_environment
+from .engines.julia import environment as julia_environment
 
 PROBES = {
     "julia": "from pyneuralestimators.engines.julia_engine import has_cuda; print('cpu' + ', cuda' * has_cuda())",

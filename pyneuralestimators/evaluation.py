@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from . import checks, engines, labelled, support
-from .architecture import built
-from .data import Collection, any_form
+from . import checks, engines
+from .data import labelled, support
+from .data.sets import Collection, any_form
 from .engines.base import Network
-from .estimators import Estimator
+from .estimators.base import Estimator
+from .estimators.build import built
 from .nn import JuliaNetwork
 
 

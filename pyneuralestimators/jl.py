@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from . import archive, checks, labelled, missing
-from .archive import StrPath
-from .assessment import Assessment, named_estimators
-from .data import numbers
-from .engines.julia_runtime import call, is_live
+from . import checks
+from .assessment.tables import Assessment, named_estimators
+from .data import gaps as missing
+from .data import labelled
+from .data.layout import grid_ranks, join_weights
+from .data.sets import numbers
+from .engines.julia.runtime import call, is_live
 from .interop import inference
 from .interop.console import shown
 from .interop.datasets import Reader, julia_sets
@@ -26,7 +28,8 @@ from .interop.inference import bootstrap, estimate, logratio, sampleposterior
 from .interop.states import State
 from .interop.training import train
 from .interop.values import Export, to_numpy, upstream
-from .layout import grid_ranks, join_weights
+from .io import archive
+from .io.archive import StrPath
 
 __all__ = [
     "assess",

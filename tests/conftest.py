@@ -14,7 +14,7 @@ def pytest_addoption(parser):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("julia"):
-        from pyneuralestimators.engines import julia_environment
+        from pyneuralestimators.engines.julia import environment as julia_environment
 
         found = julia_environment.find()
         if isinstance(found, str):

@@ -8,8 +8,9 @@ import time
 import pytest
 
 import pyneuralestimators as ne
-from pyneuralestimators.engines import VARIABLE, julia_environment
-from pyneuralestimators.engines.julia_environment import EXE, PROJECT
+from pyneuralestimators.engines import VARIABLE
+from pyneuralestimators.engines.julia import environment as julia_environment
+from pyneuralestimators.engines.julia.environment import EXE, PROJECT
 
 
 @pytest.fixture

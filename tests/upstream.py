@@ -16,11 +16,11 @@ import numpy as np
 
 import pyneuralestimators as ne
 from pyneuralestimators import nn
-from pyneuralestimators.architecture import design, inputs_for
-from pyneuralestimators.data import several
-from pyneuralestimators.estimators import Fit
-from pyneuralestimators.layout import join_weights
-from pyneuralestimators.scaling import Affine, Link
+from pyneuralestimators.data.layout import join_weights
+from pyneuralestimators.data.scaling import Affine, Link
+from pyneuralestimators.data.sets import several
+from pyneuralestimators.estimators.base import Fit
+from pyneuralestimators.estimators.build import design, inputs_for
 from pyneuralestimators.training.setup import bounds_of, unscaled
 
 FIXTURES = Path(__file__).parent / "fixtures"

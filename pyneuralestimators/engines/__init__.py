@@ -41,7 +41,7 @@ def choose(engine: str | None = None, julia_source: bool = False, verbose: bool 
     if os.environ.get(VARIABLE):
         return checks.choice(VARIABLE, os.environ[VARIABLE], ENGINES)
     if _automatic is None:
-        from . import julia_environment
+        from .julia import environment as julia_environment
 
         _automatic = "julia" if julia_environment.installed() or not importlib.util.find_spec("torch") else "torch"
     if verbose and not _reported:
@@ -64,19 +64,19 @@ def build(
 
 def _build(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> Network:
     if engine == "julia":
-        from .julia_engine import FluxNetwork
+        from .julia.engine import FluxNetwork
 
         return FluxNetwork(plan, weights, use_gpu)
     if not importlib.util.find_spec("torch"):
         raise ImportError("the torch engine needs torch: install pyneuralestimators with the extra [torch]")
-    from .torch_engine import TorchNetwork
+    from .torch.engine import TorchNetwork
 
     return TorchNetwork(plan, weights, use_gpu)
 
 
 def _after_fork() -> None:
     """A forked child lacks torch's worker threads, and would wait for them for ever."""
-    if f"{__name__}.torch_engine" in sys.modules:
+    if f"{__name__}.torch.engine" in sys.modules:
         sys.modules["torch"].set_num_threads(1)
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..engines.julia_runtime import call
+from ..engines.julia.runtime import call
 
 
 def _write(stream: Any, line: str) -> None:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import labelled
-from ..data import Collection, column_names, finite, is_a, numbers, parameters, several
-from ..engines.julia_runtime import call, is_live
-from ..layout import grid_ranks, to_engine
+from ..data import labelled
+from ..data.layout import grid_ranks, to_engine
+from ..data.sets import Collection, column_names, finite, is_a, numbers, parameters, several
+from ..engines.julia.runtime import call, is_live
 from .values import to_julia
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from ..data.layout import join_weights, split_weights
+from ..data.scaling import Affine
 from ..engines.base import Plan
-from ..estimators import Estimator, ModelClassifier
-from ..layout import join_weights, split_weights
+from ..estimators.base import Estimator, ModelClassifier
 from ..nn.layers import Node
-from ..scaling import Affine
 
 HINT = "train it with standardise=False"
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .. import labelled
-from ..data import numbers
-from ..engines.julia_runtime import call, in_project
+from ..data import labelled
+from ..data.sets import numbers
+from ..engines.julia.runtime import call, in_project
 from .values import to_julia, upstream
 
 

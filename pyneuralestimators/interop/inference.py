@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import checks, labelled
-from ..data import numbers
-from ..engines.julia_engine import has_cuda
-from ..engines.julia_runtime import call, is_live
+from .. import checks
+from ..data import labelled
+from ..data.sets import numbers
+from ..engines.julia.engine import has_cuda
+from ..engines.julia.runtime import call, is_live
 from .datasets import Input, Reader, record_of
 from .values import callback, to_numpy, to_pandas, upstream
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import archive, checks
-from ..architecture import built, design, expanded, inputs_for, with_probe, with_scales
-from ..archive import StrPath
-from ..data import several
-from ..engines.julia_engine import upstream
-from ..engines.julia_runtime import call
-from ..estimators import (
+from .. import checks
+from ..data.layout import join_weights
+from ..data.scaling import Affine, Link
+from ..data.sets import several
+from ..engines.julia.engine import upstream
+from ..engines.julia.runtime import call
+from ..estimators.base import (
     Ensemble,
     Estimator,
     Fit,
@@ -28,9 +28,10 @@ from ..estimators import (
     RatioEstimator,
     members_of,
 )
-from ..layout import join_weights
+from ..estimators.build import built, design, expanded, inputs_for, with_probe, with_scales
+from ..io import archive
+from ..io.archive import StrPath
 from ..nn import JuliaNetwork, Network
-from ..scaling import Affine, Link
 from ..training.setup import bounds_of, unscaled
 from .folding import folded
 from .states import State, same_shapes

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import archive
-from ..archive import StrPath
-from ..engines.julia_runtime import JuliaError, call
-from ..layout import split_weights
+from ..data.layout import split_weights
+from ..engines.julia.runtime import JuliaError, call
+from ..io import archive
+from ..io.archive import StrPath
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from .. import checks
-from ..archive import StrPath
-from ..data import is_a
-from ..engines.julia_engine import has_cuda
-from ..engines.julia_runtime import call, is_live
-from ..losses import tanhloss
+from ..data.sets import is_a
+from ..engines.julia.engine import has_cuda
+from ..engines.julia.runtime import call, is_live
+from ..estimators.losses import tanhloss
+from ..io.archive import StrPath
 from .console import shown
 from .datasets import Reader, remember
 from .values import callback, to_julia, to_numpy

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data import numbers
-from ..engines.julia_runtime import call, is_live
+from ..data.sets import numbers
+from ..engines.julia.runtime import call, is_live
 from .console import shown
 
 

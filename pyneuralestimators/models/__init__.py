@@ -1,13 +1,13 @@
 """Statistical models in numpy. Each has ``prior``, ``simulate``, ``bounds`` and ``parameter_names``."""
 
 from .candidates import Candidates
-from .gaussian import GaussianProcess
-from .huserwadsworth import HW
-from .likelihood import LikelihoodFit, mle
-from .pairs import empirical_chi
-from .paretoscale import E2, W
-from .weibullscale import E1
-from .weighted import WeightedCopula
+from .extremes.huserwadsworth import HW
+from .extremes.likelihood import LikelihoodFit, mle
+from .extremes.pairs import empirical_chi
+from .extremes.paretoscale import E2, W
+from .extremes.weibullscale import E1
+from .extremes.weighted import WeightedCopula
+from .gaussian.process import GaussianProcess
 
 __all__ = [
     "E1",

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .. import checks
-from ..models.pairs import empirical_chi, levels
+from ..models.extremes.pairs import empirical_chi, levels
 from .canvas import Canvas, colour
 
 

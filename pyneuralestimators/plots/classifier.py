@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
 from .. import checks
-from ..metrics import confusion
+from ..assessment.metrics import confusion
 from .canvas import REFERENCE, Canvas, literal, marker
 from .tables import table_of
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.stats import gaussian_kde
 
 from .. import checks
-from ..metrics import point_estimates
+from ..assessment.metrics import point_estimates
 from .canvas import REFERENCE, Canvas, clouds, colour, parameter_titles, true_values
 from .tables import LINES, Labels, Series, table_of
 

@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from ..labelled import rows_and_columns
-from ..missing import gaps_as_nan
+from ..data.gaps import gaps_as_nan
+from ..data.labelled import rows_and_columns
 from .canvas import MOST_PANELS, Canvas, colour, labels, literal
 from .tables import Labels
 

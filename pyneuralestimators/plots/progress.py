@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from ..em import EMResult
-from ..estimators import members_of
+from ..estimators.base import members_of
+from ..inference.em import EMResult
 from ..interop.datasets import record_of
 from ..interop.inference import is_network
 from .canvas import REFERENCE, Canvas, colour, literal, parameter_titles, true_values

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import archive, files
-from ..archive import StrPath
-from ..estimators import Estimator
-from ..support import Support
+from ..data.support import Support
+from ..estimators.base import Estimator
+from ..io import archive, files
+from ..io.archive import StrPath
 from .loop import Progress
 
 

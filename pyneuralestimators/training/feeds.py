@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data import BLOCK_VALUES, Collection, Sets
+from ..data.sets import BLOCK_VALUES, Collection, Sets
 from . import workers
 
 Block = tuple[NDArray[np.float64], Sets]

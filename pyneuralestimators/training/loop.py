@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import losses
-from ..architecture import built
+from ..data.support import Support
 from ..engines.base import Batch
-from ..estimators import Estimator
-from ..support import Support
+from ..estimators import losses
+from ..estimators.base import Estimator
+from ..estimators.build import built
 from .feeds import Fixed, Simulated, Stream, stream
 
 AVERAGING = 8

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import nn
-from ..architecture import design, expanded, output_activation, with_scales
-from ..estimators import Estimator, Fit, ModelClassifier, RatioEstimator
-from ..inputs import Inputs
-from ..scaling import Affine, Link
+from ..data.inputs import Inputs
+from ..data.scaling import Affine, Link
+from ..estimators.base import Estimator, Fit, ModelClassifier, RatioEstimator
+from ..estimators.build import design, expanded, output_activation, with_scales
 from .feeds import Block, Stream, stream
 
 

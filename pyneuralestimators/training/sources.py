@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import labelled, nn
-from ..architecture import inputs_for
-from ..data import Collection, column_names, is_a, numbers, same_replicate
-from ..estimators import Estimator, QuantileEstimator
-from ..inputs import Inputs
-from ..losses import truths
+from .. import nn
+from ..data import labelled
+from ..data.inputs import Inputs
+from ..data.sets import Collection, column_names, is_a, numbers, same_replicate
+from ..estimators.base import Estimator, QuantileEstimator
+from ..estimators.build import inputs_for
+from ..estimators.losses import truths
 from .feeds import Fixed, Simulated, Stream, stream
-from .run import Sources
+from .fit import Sources
 
 Given = tuple[Any, Any, Any]
 """theta, Z and X."""

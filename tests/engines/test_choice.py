@@ -7,7 +7,7 @@ import toys
 
 import pyneuralestimators as ne
 from pyneuralestimators import engines
-from pyneuralestimators.engines.julia_environment import EXE, PROJECT
+from pyneuralestimators.engines.julia.environment import EXE, PROJECT
 
 
 @pytest.fixture

@@ -12,11 +12,12 @@ from toys import quick
 from upstream import CASES, RATE
 
 import pyneuralestimators as ne
-from pyneuralestimators import engines, losses, nn
-from pyneuralestimators.architecture import design
-from pyneuralestimators.data import several
-from pyneuralestimators.engines import julia_engine
-from pyneuralestimators.layout import join_weights, to_engine
+from pyneuralestimators import engines, nn
+from pyneuralestimators.data.layout import join_weights, to_engine
+from pyneuralestimators.data.sets import several
+from pyneuralestimators.engines.julia import engine as julia_engine
+from pyneuralestimators.estimators import losses
+from pyneuralestimators.estimators.build import design
 
 KEPT = np.load(upstream.FIXTURES / "upstream.npz")
 SLOW = pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="set SLOW_TESTS=1")
@@ -204,7 +205,7 @@ def test_a_gpu_that_is_asked_for_and_absent_is_an_error(engine):
 def test_torch_turns_tf32_off_for_its_own_work_and_leaves_the_settings_as_they_were():
     import torch
 
-    from pyneuralestimators.engines.torch_engine import exact_on_gpu
+    from pyneuralestimators.engines.torch.engine import exact_on_gpu
 
     def settings():
         cudnn = torch.backends.cudnn

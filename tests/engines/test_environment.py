@@ -15,8 +15,9 @@ from juliapkg.deps import PkgSpec
 from juliapkg.state import STATE
 
 import pyneuralestimators as ne
-from pyneuralestimators.engines import julia_environment, julia_runtime
-from pyneuralestimators.engines.julia_environment import EXE, PACKAGE, PROJECT
+from pyneuralestimators.engines.julia import environment as julia_environment
+from pyneuralestimators.engines.julia import runtime as julia_runtime
+from pyneuralestimators.engines.julia.environment import EXE, PACKAGE, PROJECT
 
 RUN = {"julia": "1.12.5", "NeuralEstimators": "0.2.1", "Flux": "0.16.9", "NNlib": "0.9.36"}
 

@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose
 from toys import fixed, quick
 
 import pyneuralestimators as ne
-from pyneuralestimators import losses, nn
-from pyneuralestimators.architecture import built, design, inputs_for
-from pyneuralestimators.data import several
-from pyneuralestimators.engines import julia_engine
+from pyneuralestimators import nn
+from pyneuralestimators.data.sets import several
+from pyneuralestimators.engines.julia import engine as julia_engine
+from pyneuralestimators.estimators import losses
+from pyneuralestimators.estimators.build import built, design, inputs_for
 from pyneuralestimators.training.setup import initialised
 
 pytestmark = pytest.mark.julia

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import logit
 
-from pyneuralestimators.models.huserwadsworth import HW
-from pyneuralestimators.models.paretoscale import E2, W
-from pyneuralestimators.models.weibullscale import E1
-from pyneuralestimators.models.weighted import WeightedCopula
+from pyneuralestimators.models.extremes.huserwadsworth import HW
+from pyneuralestimators.models.extremes.paretoscale import E2, W
+from pyneuralestimators.models.extremes.weibullscale import E1
+from pyneuralestimators.models.extremes.weighted import WeightedCopula
 
 SCALE = [W(), HW(), E1(), E2()]
 WEIGHTED = [WeightedCopula(), WeightedCopula("frank", "joe"), *(WeightedCopula(tail=m.name) for m in SCALE)]

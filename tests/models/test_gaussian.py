@@ -9,10 +9,10 @@ import pytest
 from scipy import integrate, special, stats
 from scipy.spatial.distance import cdist
 
-from pyneuralestimators.missing import removedata
-from pyneuralestimators.models import circulant
-from pyneuralestimators.models.covariance import Covariance, Grid, matern
-from pyneuralestimators.models.gaussian import GaussianProcess
+from pyneuralestimators.data.gaps import removedata
+from pyneuralestimators.models.gaussian import circulant
+from pyneuralestimators.models.gaussian.covariance import Covariance, Grid, matern
+from pyneuralestimators.models.gaussian.process import GaussianProcess
 
 
 def correlation(h, range, smoothness):

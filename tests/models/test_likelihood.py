@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pyneuralestimators.models.huserwadsworth import HW
-from pyneuralestimators.models.likelihood import mle
-from pyneuralestimators.models.pairs import empirical_chi
-from pyneuralestimators.models.paretoscale import E2, W
-from pyneuralestimators.models.quadrature import pieces
-from pyneuralestimators.models.weibullscale import E1
-from pyneuralestimators.models.weighted import WeightedCopula
+from pyneuralestimators.models.extremes.huserwadsworth import HW
+from pyneuralestimators.models.extremes.likelihood import mle
+from pyneuralestimators.models.extremes.pairs import empirical_chi
+from pyneuralestimators.models.extremes.paretoscale import E2, W
+from pyneuralestimators.models.extremes.quadrature import pieces
+from pyneuralestimators.models.extremes.weibullscale import E1
+from pyneuralestimators.models.extremes.weighted import WeightedCopula
 
 CASES = [
     (W(), [3, -1.5]),

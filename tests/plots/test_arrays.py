@@ -7,8 +7,8 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import pyneuralestimators as ne
-from pyneuralestimators.em import EMResult
-from pyneuralestimators.estimators import Fit
+from pyneuralestimators.estimators.base import Fit
+from pyneuralestimators.inference.em import EMResult
 
 FIELDS = np.arange(12.0).reshape(2, 2, 3)
 MAP = xr.DataArray(FIELDS, {"parameter": ["a", "b"], "lat": [60, 50], "lon": [0.0, 10, 20]})

@@ -9,7 +9,7 @@ import toys
 from processes import jobs
 
 import pyneuralestimators as ne
-from pyneuralestimators import archive
+from pyneuralestimators.io import archive
 from pyneuralestimators.training import checkpoint
 
 

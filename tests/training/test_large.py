@@ -11,7 +11,8 @@ import xarray as xr
 from toys import fixed, normal_mean, normal_posterior, normal_prior, quick
 
 import pyneuralestimators as ne
-from pyneuralestimators import data, models, nn
+from pyneuralestimators import models, nn
+from pyneuralestimators.data import sets as data
 
 
 class Store:
@@ -58,7 +59,7 @@ def test_a_memory_map_is_never_copied_whole(tmp_path, monkeypatch, estimator):
     theta = normal_prior(3000, rng)
     np.save(tmp_path / "Z.npy", rng.normal(theta[:, None], 1, (3000, 1, 1000)))
     Z = np.load(tmp_path / "Z.npy", mmap_mode="r")
-    monkeypatch.setattr(sys.modules["pyneuralestimators.training.run"], "BLOCK_VALUES", 10_000)
+    monkeypatch.setattr(sys.modules["pyneuralestimators.training.fit"], "BLOCK_VALUES", 10_000)
     tracemalloc.start()
     try:
         ne.estimate(quick(**fixed(theta, Z), epochs=1), Z[:1000])

@@ -1,0 +1,1 @@
+"""How well estimators do on simulations whose truth is known."""

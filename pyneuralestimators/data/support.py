@@ -1,0 +1,153 @@
+"""What an estimator saw in training, and the checks of new data against it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import checks
+from .inputs import Inputs, Prepared
+from .sets import Sets
+
+MILD, GROSS = 1.3, 2.5
+"""Scores above these give a warning and an error."""
+
+FEWEST = 50
+"""With fewer training data sets than this, there are no scores."""
+
+HINT = "Train on such data, or pass extrapolate=True"
+
+
+class ExtrapolationWarning(UserWarning):
+    """The data, or the estimates from them, are at the edge of what the estimator was trained on."""
+
+
+def summarise(prepared: Prepared) -> NDArray[np.float64]:
+    """The level, the spread and the largest size of each standardised data set, on scales that tame heavy tails."""
+    batch = prepared.batch
+    values = batch.rows[:, : prepared.channels].astype(np.float64).ravel()
+    size = prepared.channels * math.prod(batch.rows.shape[2:])
+    starts, n = (np.cumsum(batch.m) - batch.m) * size, batch.m * size * (1 - prepared.facts[:, 1])
+    result = np.empty((len(n), 3))
+    with np.errstate(invalid="ignore"):
+        result[:, 0] = np.arcsinh(np.add.reduceat(values, starts) / n)
+    np.square(values, out=values)
+    result[:, 1] = np.add.reduceat(values, starts) / n
+    result[:, 2] = np.maximum.reduceat(values, starts)
+    result[:, 1:] = np.log(np.sqrt(result[:, 1:]) + 0.05)
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """The ranges of m, of the missing share and of X in training, and where the summaries of the data lay."""
+
+    ranges: NDArray[np.float64]
+    """``(2, 2 + q)``: the least and the greatest of ``Prepared.facts``."""
+    count: int
+    typical: NDArray[np.float64] | None
+    """``(3, 3)``: the 0.1%, 50% and 99.9% quantiles of ``summarise``."""
+
+    @classmethod
+    def of(cls, facts: NDArray, summaries: NDArray) -> Support:
+        typical = None
+        if len(summaries) >= FEWEST:
+            typical = np.quantile(summaries, [0.001, 0.5, 0.999], axis=0)
+            typical += (typical - typical[1]) * 70 / len(summaries)  # A small sample falls short of these quantiles.
+        return cls(np.array([facts.min(axis=0), facts.max(axis=0)]), len(facts), typical)
+
+    def widened(self, facts: NDArray) -> Support:
+        both = np.vstack([self.ranges, facts])
+        return Support(np.array([both.min(axis=0), both.max(axis=0)]), self.count + len(facts), self.typical)
+
+    @property
+    def largest_m(self) -> int:
+        return int(self.ranges[1, 0])
+
+    def limits(self) -> NDArray[np.float64]:
+        """The ranges with a margin: 10% for m, 0.05 for the missing share, a quarter of the range for X."""
+        width = self.ranges[1] - self.ranges[0]
+        margin = np.maximum(0.25 * width, 1e-6 * np.abs(self.ranges) * (width == 0))
+        margin[:, 0], margin[:, 1] = 0.1 * self.ranges[:, 0], 0.05
+        return self.ranges + [[-1], [1]] * (margin + 5 * width / self.count)  # A few draws fall short of the ends.
+
+    def outside(self, facts: NDArray) -> NDArray[np.bool_]:
+        low, high = self.limits()
+        return (facts < low) | (facts > high)
+
+    def scores(self, prepared: Prepared) -> NDArray[np.float64]:
+        """How far each data set is from the simulations: 0 at their median, and 1 where 0.1% of them lie beyond."""
+        if self.typical is None:
+            return np.zeros(len(prepared.facts))
+        low, median, high = self.typical
+        distance = summarise(prepared) - median
+        reach = np.maximum(np.where(distance > 0, high - median, median - low), 0.25)
+        return np.fmax.reduce(np.abs(distance) / reach, axis=1)
+
+    def check(self, sets: Sets, prepared: Prepared, slack: float = 1) -> NDArray[np.float64]:
+        """Refuse data that are clearly unlike the training data, and return the scores, divided by ``slack``."""
+        outside = self.outside(prepared.facts)
+        if outside.any():
+            k, j = np.argwhere(outside)[0]
+            name = ("the sample size m =", "a missing share of", f"X[{j - 2}] =")[min(j, 2)]
+            low, high = self.ranges[:, j]
+            raise ValueError(
+                f"data set {sets.index[k]} of {sets.name} has {name} {prepared.facts[k, j]:.4g}, outside the trained "
+                f"range of {low:.4g} to {high:.4g}. {HINT}"
+            )
+        scores = self.scores(prepared) / slack
+        if scores.max() > GROSS:
+            k = int(np.argmax(scores > GROSS))
+            values = sets.split()[k]
+            raise ValueError(
+                f"data set {sets.index[k]} of {sets.name} is far from all the training data (score {scores[k]:.3g}, "
+                f"where simulations stay below {MILD}): its values run from {np.nanmin(values):.4g} to "
+                f"{np.nanmax(values):.4g}. Are they in other units, or is a fill value unmasked? {HINT}"
+            )
+        return scores
+
+
+def check_tau(inputs: Inputs, tau: NDArray | None, extrapolate: bool) -> None:
+    if tau is None or inputs.censoring is None or inputs.censoring.tau is None:
+        return
+    low, high = np.min(inputs.censoring.tau), np.max(inputs.censoring.tau)
+    invalid = ~((tau >= 0) & (tau < 1))
+    if invalid.any():
+        raise ValueError(f"tau must lie in [0, 1), and the trained range is {low} to {high}; got {tau[invalid][0]}")
+    outside = (tau < low - 1e-6) | (tau > high + 1e-6)
+    if outside.any() and not extrapolate:
+        raise ValueError(f"tau = {tau[outside][0]:g} is outside the trained range of {low:g} to {high:g}. {HINT}")
+
+
+def warn_of_scores(scores: NDArray) -> None:
+    """Warn of mild cases, unless they are no more than the one in a thousand that chance gives."""
+    flagged = np.flatnonzero(scores > MILD)
+    if len(flagged) > len(scores) // 200:
+        checks.warn(
+            f"{len(flagged)} of {len(scores)} data sets (the first is {flagged[0]}) lie beyond nearly all the "
+            "training data, so their estimates may be poor; outlierscore gives a score for each",
+            ExtrapolationWarning,
+        )
+
+
+def prior_edges(theta: NDArray) -> NDArray[np.float64]:
+    """``(2, d)``: the 5% and 95% quantiles of the prior at ends where it stops short, and ∓∞ where it fades out."""
+    least, low, high, greatest = np.quantile(theta, [0, 0.05, 0.95, 1], axis=0)
+    abrupt = np.array([low - least, greatest - high]) < 0.08 * (greatest - least)
+    return np.where(abrupt, [low, high], [[-np.inf], [np.inf]])
+
+
+def warn_of_piles(estimates: NDArray, edges: NDArray, names: tuple[str, ...]) -> None:
+    if len(estimates) < 5:
+        return
+    for side, beyond in (("lower", estimates < edges[0]), ("upper", estimates > edges[1])):
+        for name, count in zip(names, beyond.sum(axis=0), strict=True):
+            if count >= max(5, 0.25 * len(estimates)):
+                checks.warn(
+                    f"{count} of {len(estimates)} estimates of {name} are piled on the {side} bound of the prior; "
+                    "the true values may lie beyond it",
+                    ExtrapolationWarning,
+                )

@@ -1,0 +1,171 @@
+"""Flux's layers and upstream's heads as functions of torch tensors.
+
+Every array has Flux's axes in reverse order, so the two engines share their memory layout.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...nn.layers import Node
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "relu": torch.relu_,  # Always given a fresh tensor.
+    "leakyrelu": F.leaky_relu,
+    "elu": F.elu,
+    "gelu": lambda x: F.gelu(x, approximate="tanh"),
+    "swish": F.silu,
+    "softplus": F.softplus,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "abs2": lambda x: x * x,
+}
+CLAMP = 1.9
+"""The limit of a coupling block's log scale, as upstream has it."""
+
+
+@dataclass
+class Pass:
+    """One pass through a network. It is a training pass if it has a generator for dropout."""
+
+    arrays: Sequence[Tensor]
+    generator: torch.Generator | None = None
+
+    def __call__(self, node: Node, x: Tensor) -> Tensor:
+        y = getattr(self, node["type"])(node, x)
+        return ACTIVATIONS[node["activation"]](y) if "activation" in node else y
+
+    def Chain(self, node: Node, x: Tensor) -> Tensor:
+        for layer in node["layers"]:
+            x = self(layer, x)
+        return x
+
+    def Parallel(self, node: Node, x: Tensor) -> Tensor:
+        return torch.cat([self(layer, x) for layer in node["layers"]], dim=1)
+
+    def Dense(self, node: Node, x: Tensor) -> Tensor:
+        return torch.addmm(self.arrays[node["bias"]], x, self.arrays[node["weight"]])
+
+    def Conv(self, node: Node, x: Tensor) -> Tensor:
+        if any(map(any, node["pad"])):
+            x = F.pad(x, [end for ends in node["pad"] for end in ends])
+        bias = None if node["bias"] is None else self.arrays[node["bias"]]
+        return _convolve(x, self.arrays[node["weight"]], bias, stride=node["stride"][::-1])
+
+    def NormalisedConv(self, node: Node, x: Tensor) -> Tensor:
+        N, _, *grid = x.shape
+        z, w = (half.reshape(-1, 1, *grid) for half in x.chunk(2, dim=1))
+        weight = self.arrays[node["weight"]]
+        kernel = weight.exp() * (torch.arange(weight[0].numel(), device=x.device) != weight[0].numel() // 2).view_as(
+            weight[0]
+        )
+        total, count = (_convolve(part, kernel, None, padding="same") for part in (z, w))
+        residual = z - total / (count + self.arrays[node["bias"]].exp().view(-1, *[1] * len(grid)))
+        return (residual * residual * (w * count / (count + 1))).reshape(N, -1, *grid)
+
+    def MaxPool(self, node: Node, x: Tensor) -> Tensor:
+        return getattr(F, f"max_pool{x.ndim - 2}d")(x, node["kernel"][::-1], node["stride"][::-1])
+
+    def MeanPool(self, node: Node, x: Tensor) -> Tensor:
+        return getattr(F, f"avg_pool{x.ndim - 2}d")(x, node["kernel"][::-1], node["stride"][::-1])
+
+    def GlobalMeanPool(self, node: Node, x: Tensor) -> Tensor:
+        return x.mean(dim=tuple(range(2, x.ndim)), keepdim=True)
+
+    def GlobalMaxPool(self, node: Node, x: Tensor) -> Tensor:
+        return x.amax(dim=tuple(range(2, x.ndim)), keepdim=True)
+
+    def Flatten(self, node: Node, x: Tensor) -> Tensor:
+        return x.flatten(1)
+
+    def BatchNorm(self, node: Node, x: Tensor) -> Tensor:
+        mean, variance, scale, bias = (self.arrays[node[name]] for name in ("mean", "variance", "scale", "bias"))
+        return F.batch_norm(x, mean.data, variance.data, scale, bias, self.generator is not None, 0.1, 1e-5)
+
+    def LayerNorm(self, node: Node, x: Tensor) -> Tensor:
+        return F.layer_norm(x, x.shape[1:], self.arrays[node["scale"]], self.arrays[node["bias"]], node["eps"])
+
+    def Dropout(self, node: Node, x: Tensor) -> Tensor:
+        if self.generator is None:
+            return x
+        return x * (torch.rand(x.shape, generator=self.generator, device=x.device) >= node["p"]) / (1 - node["p"])
+
+    def ResidualBlock(self, node: Node, x: Tensor) -> Tensor:
+        return torch.relu(self(node["body"], x) + (self(node["shortcut"], x) if node["shortcut"] else x))
+
+    def pool(self, node: Node, x: Tensor, m: Tensor, equal: bool) -> Tensor:
+        """A DeepSet's ``psi``, aggregated over the replicates of each data set."""
+        y, how = self(node["psi"], x), node["aggregate"]
+        if equal:
+            y = y.view(len(m), -1, y.shape[1])
+            y = y.amax(1) if how == "maximum" else y.sum(1) if how == "sum" else y.mean(1)
+        else:
+            owner = torch.repeat_interleave(m, output_size=len(y))[:, None].expand_as(y)
+            empty = y.new_zeros(len(m), y.shape[1])
+            if how == "maximum":
+                y = empty.scatter_reduce(0, owner, y, "amax", include_self=False)
+            else:
+                y = empty.index_add(0, owner[:, 0], y) / (1 if how == "sum" else m[:, None])
+        return torch.log(y + 1e-4) if how == "logmean" else y
+
+    def quantiles(self, head: Node, t: Tensor) -> Tensor:
+        """The first level, and each later one a positive step above the one before."""
+        first, *steps = (self(layer, t) for layer in head["layers"])
+        return torch.stack([first, *map(F.softplus, steps)], dim=1).cumsum(1).flatten(1)
+
+    def ratio(self, head: Node, t: Tensor, theta: Tensor) -> Tensor:
+        return self(head["inference"], torch.cat([t, self(head["theta"], theta)], dim=1))
+
+    def mixture(self, head: Node, t: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The log weights ``(K, J)``, and the means and standard deviations ``(K, J, d)``."""
+        hidden = self(head["trunk"], t)
+        logits, mean, sd = (self(layer, hidden) for layer in head["layers"])
+        return logits.log_softmax(1), mean.view(*logits.shape, -1), sd.view(*logits.shape, -1)
+
+    def mixture_density(self, head: Node, t: Tensor, theta: Tensor) -> Tensor:
+        log_weight, mean, sd = self.mixture(head, t)
+        sd = sd.clamp(min=1e-6)  # That of an unused component may drift to zero.
+        return (log_weight + (_normal((theta[:, None] - mean) / sd) - sd.log()).sum(2)).logsumexp(1)
+
+    def _coupling(self, block: Node, given: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        x = torch.cat([given, t], dim=1)
+        return 2 * CLAMP / math.pi * torch.atan(self(block["scale"], x) / CLAMP), self(block["translate"], x)
+
+    def flow_density(self, head: Node, t: Tensor, theta: Tensor) -> Tensor:
+        log_jacobian: Any = 0
+        for layer in head["layers"]:
+            scale, order = self.arrays[layer["scale"]], self.arrays[layer["order"]].long() - 1
+            a, b = (scale * theta + self.arrays[layer["bias"]])[:, order].tensor_split([len(order) // 2], dim=1)
+            log_a, shift = self._coupling(layer["first"], b, t)
+            a = a * log_a.exp() + shift
+            log_b, shift = self._coupling(layer["second"], a, t)
+            theta = torch.cat([a, b * log_b.exp() + shift], dim=1)
+            log_jacobian = log_jacobian + scale.abs().log().sum() + log_a.sum(1) + log_b.sum(1)
+        return _normal(theta).sum(1) + log_jacobian
+
+    def flow_inverse(self, head: Node, t: Tensor, u: Tensor) -> Tensor:
+        for layer in reversed(head["layers"]):
+            a, b = u.tensor_split([u.shape[1] // 2], dim=1)
+            log_b, shift = self._coupling(layer["second"], a, t)
+            b = (b - shift) * (-log_b).exp()
+            log_a, shift = self._coupling(layer["first"], b, t)
+            u = torch.cat([(a - shift) * (-log_a).exp(), b], dim=1)[:, self.arrays[layer["unorder"]].long() - 1]
+            u = (u - self.arrays[layer["bias"]]) / self.arrays[layer["scale"]]
+        return u
+
+
+def _convolve(x: Tensor, kernel: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
+    """A true convolution, as in Flux. torch's is a cross-correlation, hence the flip."""
+    return getattr(F, f"conv{x.ndim - 2}d")(x, kernel.flip(tuple(range(2, x.ndim))), bias, **options)
+
+
+def _normal(x: Tensor) -> Tensor:
+    return -0.5 * (x * x + math.log(2 * math.pi))

@@ -1,0 +1,5 @@
+"""The kinds of estimator."""
+
+from .base import Estimator
+
+__all__ = ["Estimator"]

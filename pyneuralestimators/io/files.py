@@ -1,0 +1,104 @@
+"""Whole estimators in files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..data import encodings
+from ..data.inputs import Inputs
+from ..data.scaling import Affine, Link
+from ..data.support import Support
+from ..engines.probe import Probe
+from ..estimators import base as estimators
+from ..estimators.base import HISTORY, Ensemble, Estimator, members_of
+from ..estimators.build import design
+from ..nn.layers import STATISTICS
+from . import archive
+from .archive import StrPath
+
+TYPES: list[type] = [
+    *(getattr(nn, name) for name in nn.__all__),
+    *(nn.JuliaNetwork, encodings.Masking, encodings.Standardising, encodings.Censoring),
+    *(estimators.PointEstimator, estimators.IntervalEstimator, estimators.QuantileEstimator, Ensemble),
+    *(estimators.PosteriorEstimator, estimators.RatioEstimator, estimators.ModelClassifier),
+    *(estimators.Fit, estimators.Calibration, Inputs, Affine, Link, Support, Probe),
+]
+MAX_PARTS = 1000
+"""The most parameters, levels and coupling layers in a file."""
+MAX_AXES = 30
+
+
+def save(estimator: Estimator | Ensemble, path: StrPath) -> None:
+    """Write an estimator, with its network, weights, encoding and names, to exactly ``path``."""
+    _check(estimator, "save")
+    archive.write(path, estimator, TYPES)
+
+
+def load(path: StrPath, *, trust: bool = False) -> Any:
+    """Read an estimator that ``save`` wrote. It needs no simulator, and runs on either engine.
+
+    Loading runs no code. A network from ``juliaeval`` is code, which runs when the estimator is used, so such a file
+    opens only with ``trust=True``.
+    """
+    estimator = archive.read(path, TYPES)
+    try:
+        _check(estimator, "load")
+    except Exception as error:  # The fields of a damaged file can have any type.
+        raise archive.unreadable(path, error) from error
+    if not trust and any(isinstance(member.network, nn.JuliaNetwork) for member in members_of(estimator)):
+        raise ValueError(
+            f"the network in {os.fspath(path)!r} is Julia source, which runs when it is used; "
+            "if you trust the file, pass trust=True"
+        )
+    return estimator
+
+
+def _check(estimator: Estimator | Ensemble, function: str) -> None:
+    """That the estimator is within the limits, and that its arrays fit its description."""
+    for member in members_of(estimator, function=function):
+        parts = len(member.names), len(getattr(member, "probs", ())), getattr(member, "num_coupling_layers", 0)
+        if max(parts) > MAX_PARTS:
+            raise ValueError(f"a file holds at most {MAX_PARTS} parameters, levels or coupling layers")
+        for part, fits in _parts(member):
+            if not fits:
+                raise ValueError(f"its {part} and its description do not fit")
+    for holder in {estimator, *members_of(estimator)}:
+        values = holder.calibration.values if holder.calibration else None
+        if values is not None and values.shape != (len(getattr(member, "probs", values)), len(member.names)):
+            raise ValueError("its calibration and its description do not fit")
+
+
+def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
+    """Each check relies on those before it."""
+    d, fit = len(estimator.names), estimator.fit
+    constants = getattr(estimator.network, "constants", None)
+    yield "constants", constants is None or (constants.dtype == np.uint8 and constants.ndim == 1)
+    if fit is None:
+        return
+    inputs, support = fit.inputs, fit.support
+    yield "shape", inputs.ndim in range(4) and inputs.ndim <= len(inputs.replicate) <= MAX_AXES
+    yield "shape", min(inputs.replicate, default=1) > 0 and 0 <= inputs.q <= inputs.set_scale.gain.size
+    yield "shape", inputs.needed_m is None or isinstance(estimator.network, nn.JuliaNetwork)
+    yield "dimensions", inputs.dims is None or len(inputs.dims) == len(inputs.replicate)
+    yield "encoding", inputs.encoding == estimator.encodings and set(inputs.statistics) <= set(STATISTICS)
+    yield "link", all(a.shape == ((d, 2) if name == "bounds" else (d,)) for name, a in vars(fit.link).items())
+    yield "scales", all(s.centre.shape == s.gain.shape == (s.gain.size,) for s in (inputs.data_scale, inputs.set_scale))
+    yield "ranges", support is None or (support.ranges.shape == (2, 2 + inputs.q) and support.count > 0)
+    yield "summaries", support is None or support.typical is None or support.typical.shape == (3, 3)
+    yield "history", fit.history is None or (fit.history.shape[1:] == (len(HISTORY),) and len(fit.history))
+    yield (
+        "prior",
+        (fit.edges is None or fit.edges.shape == (2, d)) and (fit.prior is None or fit.prior.shape[1:] == (d,)),
+    )
+    if probe := fit.probe:
+        yield "probe", all(array.dtype == np.float32 for array in vars(probe).values())
+        yield "probe", probe.rows.shape[1:] == inputs.shape[::-1] and len(probe.rows) > 0
+        yield "probe", probe.X.shape == (1, inputs.set_scale.gain.size) and probe.theta.shape == (1, d)
+    yield "weights", fit.weights.dtype == np.float32 and fit.weights.ndim == 1 and np.isfinite(fit.weights).all()
+    if not isinstance(estimator.network, nn.JuliaNetwork):  # Sizing one would run it.
+        yield "weights", design(estimator, inputs).size == fit.weights.size

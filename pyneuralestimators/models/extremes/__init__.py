@@ -1,0 +1,1 @@
+"""Copulas for bivariate extremes."""

@@ -1,0 +1,247 @@
+"""What the bivariate extremes models share: simulation, tail coefficients and the copula, from a few primitives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..base import Model, SampleSize, sample_sizes
+from .likelihood import CensoredLikelihood, Rule
+from .pairs import levels
+from .quadrature import TINY, Array, level_interpolation, log_hazard, solve
+
+Box = tuple[tuple[float, float], ...]
+
+
+class Copula(Model, ABC):
+    """An exchangeable bivariate copula, built from a pair (X₁, X₂) with a common margin F.
+
+    Every method takes ``theta`` as ``(K, d)`` and puts the K axis first in its result; one parameter vector ``(d,)``
+    drops that axis, except in ``simulate``. ``bounds`` replaces the box of the uniform prior.
+
+    Subclasses work with one parameter vector ``p`` and flat arrays, on a scale T of their choice: an increasing
+    function of X that neither overflows nor rounds to ties.
+    """
+
+    name: str
+    _prior_box: Box
+    _domain: Box  # The closed ranges on which the model is defined and can be computed.
+    _search_box: Box  # Where the likelihood is searched: the domain less the edges at which no density exists.
+    _starts = (0, 1)  # The parameter along which the likelihood may have several maxima, and the searches to make.
+
+    def __init__(self, bounds: ArrayLike | None = None) -> None:
+        box = np.asarray(self._prior_box if bounds is None else bounds, dtype=np.float64)
+        if box.shape != (len(self.parameter_names), 2) or not np.isfinite(box).all() or (box[:, 0] >= box[:, 1]).any():
+            raise ValueError(
+                f"bounds must be a finite (lower, upper), lower < upper, for each of {self.parameter_names}; "
+                f"got {bounds!r}"
+            )
+        self._parameters(box.T)
+        self.bounds = tuple((lower, upper) for lower, upper in box.tolist())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._arguments())})"
+
+    def simulate(
+        self,
+        theta: ArrayLike,
+        rng: np.random.Generator | int | None = None,
+        m: SampleSize = (100, 1500),
+        margins: Literal["ranks", "uniform", "model"] = "ranks",
+    ) -> Array | list[Array]:
+        """Draw one data set of pairs for each row of ``theta``.
+
+        The result is ``(K, m, 2)`` when ``m`` is a number, and a list of K arrays ``(m_k, 2)`` when it is an inclusive
+        range. ``margins`` is ``"ranks"`` for rank / (m + 1) within each data set, ``"uniform"`` for F(X), a sample
+        from the copula, or ``"model"`` for X itself.
+        """
+        if margins not in ("ranks", "uniform", "model"):
+            raise ValueError(f"margins must be 'ranks', 'uniform' or 'model'; got {margins!r}")
+        parameters, rng = self._parameters(theta), np.random.default_rng(rng)
+        sizes = sample_sizes(m, len(parameters), rng)
+        stacked = np.ndim(m) == 0
+        Z = np.empty((len(sizes), int(np.max(m)), 2)) if stacked else [np.empty((n, 2)) for n in sizes]
+        for p, out in zip(parameters, Z, strict=True):
+            n = len(out)
+            draws = self._draw(p, n, rng)
+            if margins == "ranks":
+                order = draws.argsort(axis=1)
+                out[order[0], 0] = out[order[1], 1] = np.arange(1, n + 1) / (n + 1)
+            else:
+                t = self._working(p, draws.ravel())
+                out[:] = (self._uniform(p, t) if margins == "uniform" else self._to_model(p, t)).reshape(2, n).T
+        return Z
+
+    def chi(self, theta: ArrayLike, u: ArrayLike | None = None) -> Array:
+        """χ(u) = P(U₁ > u, U₂ > u) / (1 − u), shaped ``(K, len(u))``, or without ``u`` its limit χ, shaped ``(K,)``."""
+        if u is None:
+            return self._each(theta, self._chi)
+        return self._each(theta, self._chi_at, levels(u))
+
+    def eta(self, theta: ArrayLike) -> Array:
+        """η, shaped ``(K,)``: P(U₁ > u, U₂ > u) is (1 − u)^(1/η) times a slowly varying factor."""
+        return self._each(theta, self._eta)
+
+    def marginal_cdf(self, theta: ArrayLike, x: ArrayLike) -> Array:
+        """F(x) on the model's own scale, shaped ``(K, *x.shape)``."""
+        x = np.asarray(x, dtype=np.float64)
+        if np.isnan(x).any():
+            raise ValueError(f"x has NaN in {np.isnan(x).sum()} of {x.size} values")
+
+        def cdf(p: Array, x: Array) -> Array:
+            with np.errstate(divide="ignore", over="ignore"):
+                t = self._from_model(p, np.maximum(x, 0))
+            inside = np.isfinite(t)
+            return np.where(inside, np.clip(1 - self._margin(p, np.where(inside, t, 0))[0], 0, 1), t > 0)
+
+        return self._each(theta, cdf, x)
+
+    def marginal_quantile(self, theta: ArrayLike, u: ArrayLike) -> Array:
+        """F⁻¹(u) on the model's own scale, shaped ``(K, *u.shape)``."""
+        return self._each(theta, lambda p, u: self._to_model(p, self._quantile(p, u)), levels(u))
+
+    def cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
+        """The copula C(u₁, u₂). ``u1`` and ``u2`` broadcast, and the K axis comes before their shape."""
+
+        def cdf(p: Array, u1: Array, u2: Array) -> Array:
+            survivor = self._survivor(p, self._quantile(p, u1), self._quantile(p, u2))
+            return np.clip(u1 + u2 - 1 + survivor, 0, np.minimum(u1, u2))
+
+        return self._each(theta, cdf, levels(u1, "u1"), levels(u2, "u2"))
+
+    def conditional_cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
+        """∂C/∂u₁ = P(U₂ ≤ u₂ | U₁ = u₁), shaped as in ``cdf``."""
+
+        def conditional(p: Array, u1: Array, u2: Array) -> Array:
+            t1, log_f1 = self._locate(p, u1)
+            return np.clip(self._conditional(p, t1, self._quantile(p, u2), log_f1), 0, 1)
+
+        return self._each(theta, conditional, levels(u1, "u1"), levels(u2, "u2"))
+
+    def density(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
+        """The copula density c(u₁, u₂), shaped as in ``cdf``."""
+        return np.exp(self._each(theta, self._log_copula, levels(u1, "u1"), levels(u2, "u2")))
+
+    def loglikelihood(self, theta: ArrayLike, Z: ArrayLike, tau: float = 0.0, rule: Rule = "joint") -> Array:
+        """The log-likelihood ``(K,)`` of the ranks of ``Z`` ``(n, 2)``, censored at ``tau`` as in :func:`mle`."""
+        return self._each(theta, CensoredLikelihood(self, Z, tau, rule))
+
+    def _arguments(self) -> list[str]:
+        return [] if self.bounds == self._prior_box else [f"bounds={self.bounds}"]
+
+    def _parameters(self, theta: ArrayLike) -> Array:
+        values = super()._parameters(theta)
+        for name, column, (lower, upper) in zip(self.parameter_names, values.T, self._domain, strict=True):
+            outside = (column < lower) | (column > upper)
+            if outside.any():
+                raise ValueError(
+                    f"{name} of {self.name} must lie in [{lower:g}, {upper:g}]; got {column[outside][0]:g} "
+                    f"in row {outside.argmax()}"
+                )
+        return values
+
+    def _each(self, theta: ArrayLike, function: Callable[..., Array | float], *points: Array) -> Array:
+        """Apply ``function(p, *flat points)`` to each parameter vector."""
+        parameters, shape = self._parameters(theta), np.broadcast_shapes(*(x.shape for x in points))
+        flat = [np.broadcast_to(x, shape).ravel() for x in points]
+        result = np.empty((len(parameters), *shape))
+        if result.size:
+            for k, p in enumerate(parameters):
+                result[k] = np.reshape(function(p, *flat), shape)
+        return result[0] if np.ndim(theta) == 1 else result
+
+    def _hazard(self, p: Array, t: Array) -> tuple[Array, Array]:
+        """log(−log S(t)) and its slope."""
+        survivor, density = self._margin(p, t)
+        survivor = np.clip(survivor, TINY, 1 - 1e-16)
+        hazard = -np.log(survivor)
+        return np.log(hazard), density / (survivor * hazard)
+
+    def _quantile(self, p: Array, u: Array) -> Array:
+        y = log_hazard(u)
+        return solve(lambda t: self._hazard(p, t), y, self._guess(p, y))
+
+    def _guess(self, p: Array, y: Array) -> Array:
+        """Roughly the t at which log(−log S(t)) = y."""
+        return y
+
+    def _locate(self, p: Array, u: Array) -> tuple[Array, Array]:
+        """The quantiles of T at ``u`` and its log density there."""
+        t = self._quantile(p, u)
+        return t, np.log(np.maximum(self._margin(p, t)[1], TINY))
+
+    def _locator(self, u: Array) -> Callable[[Array], Array]:
+        """``_locate`` at many fixed levels, as a fast function of ``p`` alone whose result is ``(2, len(u))``."""
+        knots, matrix = level_interpolation(u, 32)
+        return lambda p: np.array(self._locate(p, knots)) @ matrix.T
+
+    def _uniform(self, p: Array, t: Array, knots: int = 96) -> Array:
+        """F(t) for a sample, by cubic Hermite interpolation between order statistics even in logit(rank)."""
+        knots = round(knots * max(len(t) / 1600, 1) ** 0.5)
+        if len(t) <= knots:
+            return -np.expm1(-np.exp(self._hazard(p, t)[0]))
+        order = t.argsort()
+        t, n = t[order], len(t)
+        index = np.unique(np.rint((n + 1) / (1 + float(n) ** np.linspace(1, -1, knots))).astype(np.intp) - 1)
+        y, slope = self._hazard(p, t[index])
+        # By hand, as building one of scipy's splines takes longer than drawing a data set.
+        width, rise = np.maximum(np.diff(t[index]), TINY), np.diff(y)
+        left, right = np.minimum([slope[:-1] * width, slope[1:] * width], 3 * np.abs(rise))  # Keeps it monotone.
+        counts = np.diff(index)
+        counts[-1] += 1
+        table = np.array([t[index[:-1]], width, y[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise])
+        start, width, c0, c1, c2, c3 = table.repeat(counts, axis=1)
+        x = (t - start) / width
+        u = np.empty(n)
+        u[order] = -np.expm1(-np.exp(c0 + x * (c1 + x * (c2 + x * c3))))
+        return u
+
+    def _chi_at(self, p: Array, u: Array) -> Array:
+        t = self._quantile(p, u)
+        return np.clip(self._survivor(p, t, t) / (1 - u), 0, 1)
+
+    def _log_copula(self, p: Array, u1: Array, u2: Array) -> Array:
+        (t1, log_f1), (t2, log_f2) = self._locate(p, u1), self._locate(p, u2)
+        return self._log_joint(p, t1, t2) - log_f1 - log_f2
+
+    @abstractmethod
+    def _draw(self, p: Array, n: int, rng: np.random.Generator) -> Array:
+        """``(2, n)`` pairs on the cheapest scale that keeps their order."""
+
+    def _working(self, p: Array, draws: Array) -> Array:
+        """T from the result of ``_draw``."""
+        return draws
+
+    @abstractmethod
+    def _to_model(self, p: Array, t: Array) -> Array:
+        """X from T."""
+
+    @abstractmethod
+    def _from_model(self, p: Array, x: Array) -> Array:
+        """T from X ≥ 0, infinite outside the support."""
+
+    @abstractmethod
+    def _margin(self, p: Array, t: Array) -> tuple[Array, Array]:
+        """The survivor function and the density of T."""
+
+    @abstractmethod
+    def _survivor(self, p: Array, t1: Array, t2: Array) -> Array:
+        """P(T₁ > t₁, T₂ > t₂)."""
+
+    @abstractmethod
+    def _conditional(self, p: Array, t1: Array, t2: Array, log_f1: Array) -> Array:
+        """P(T₂ ≤ t₂ | T₁ = t₁), given the log density of T at t₁."""
+
+    @abstractmethod
+    def _log_joint(self, p: Array, t1: Array, t2: Array) -> Array:
+        """The log density of (T₁, T₂)."""
+
+    @abstractmethod
+    def _chi(self, p: Array) -> float: ...
+
+    @abstractmethod
+    def _eta(self, p: Array) -> float: ...
