@@ -13,6 +13,8 @@ import numpy as np
 OPTIONAL = {"optional": True}
 """The metadata of a field that a file leaves out while it has its default, so that earlier releases can read it."""
 
+EXTRAPOLATE = "Train on such data, or pass extrapolate=True"
+
 
 def integer(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
@@ -74,8 +76,15 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level + 1)
 
 
-def training_mode(**arguments: Any) -> None:
+def arguments(values: Any) -> tuple[Any, ...]:
+    """Further positional arguments for a user's function. As in R, ``None`` is none."""
+    return () if values is None else tuple(values)
+
+
+def training_mode(m: Any, **arguments: Any) -> None:
     """The arguments of ``train`` that say where its data come from must make one of its three modes."""
+    if m is not None and arguments["simulator"] is None:
+        raise ValueError("m is passed to the simulator, and there is none")
     given = [name for name, value in arguments.items() if value is not None]
     fixed = {"theta_train", "theta_val", "Z_train", "Z_val"}
     modes = ({"sampler", "simulator"}, {"theta_train", "theta_val", "simulator"}, fixed, fixed | {"X_train", "X_val"})

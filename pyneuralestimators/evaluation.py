@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 from weakref import WeakKeyDictionary
@@ -12,12 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import checks, engines
-from .data import labelled, support
-from .data.sets import Collection, any_form
-from .engines.base import Network
-from .estimators.base import Estimator
+from .data import results, support
+from .data.inputs import Prepared
+from .data.read import Data, read
+from .data.sets import Collection, Sets, Status
+from .data.tables import Given
+from .engines.base import Forward
+from .estimators.base import Estimator, Group, accepted
 from .estimators.build import built
-from .nn import JuliaNetwork
+
+ROWS = 2**15
+"""The most pairs of a data set and a parameter vector that go through a network at once."""
 
 
 class Options(TypedDict, total=False):
@@ -35,102 +40,102 @@ class Options(TypedDict, total=False):
     engine: str | None
 
 
-_networks: WeakKeyDictionary[Estimator, dict[tuple[str, bool | None], Network]] = WeakKeyDictionary()
+_networks: WeakKeyDictionary[Estimator, dict[tuple[str, bool | None], Forward]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Runs networks under one call's options."""
+    """Runs networks under one call's options. It is the ``Run`` that estimators are given."""
 
     engine: str
     use_gpu: bool | None = None
     batchsize: int | None = None
     extrapolate: bool = False
-    derived: bool = False
-    """The data were resampled or completed from the user's, so that some may be wholly censored by chance."""
-
-    @classmethod
-    def of(cls, members: Sequence[Estimator], options: Options, verbose: bool = True) -> Evaluator:
-        unknown = options.keys() - Options.__annotations__.keys()
-        if unknown:
-            raise TypeError(
-                f"unexpected keyword {unknown.pop()!r}; the options are {', '.join(Options.__annotations__)}"
-            )
-        source = any(isinstance(member.network, JuliaNetwork) for member in members)
-        batchsize = options.get("batchsize")
-        return cls(
-            engines.choose(options.get("engine"), source, verbose),
-            options.get("use_gpu"),
-            None if batchsize is None else checks.integer("batchsize", batchsize),
-            options.get("extrapolate", False),
-        )
 
     def unchecked(self) -> Evaluator:
-        return replace(self, extrapolate=True, derived=True)
+        return replace(self, extrapolate=True)
 
-    def network(self, estimator: Estimator) -> Network:
+    def network(self, estimator: Estimator) -> Forward:
         with _lock:
             networks, key = _networks.setdefault(estimator, {}), (self.engine, self.use_gpu)
             if key not in networks:
                 networks[key] = built(estimator, self.engine, self.use_gpu)
             return networks[key]
 
+    def prepared(self, estimator: Estimator, sets: Sets) -> tuple[Prepared, NDArray | None]:
+        """The data sets as the network takes them, and their scores if they were checked against training."""
+        fit = estimator.trained
+        largest_m = fit.support.largest_m if fit.support and sets.simulated else np.inf
+        if self.extrapolate:
+            return fit.inputs.prepare(sets, largest_m), None
+        for step in fit.inputs.encoding:
+            step.check_range(sets)
+        prepared = fit.inputs.prepare(sets, largest_m)
+        return prepared, fit.support.check(sets, prepared) if fit.support else None
+
     def __call__(self, estimator: Estimator, data: Collection, pooled: bool = False) -> NDArray[np.float32]:
-        """``Network.evaluate`` on all of ``data``, a block at a time."""
-        fit, results, scores = estimator.trained, [], []
-        support.check_tau(fit.inputs, data.tau, self.extrapolate)
-        rng = np.random.default_rng(0) if self.derived else None
-        largest_m = fit.support.largest_m if self.derived and fit.support else None
+        """``Forward.evaluate`` on all of ``data``, a block at a time."""
+        outputs, scores = [], []
         # A block's activations take some tens of times its size.
         for sets in data.blocks(self.batchsize or max(data.sets_per_block // 16, 1)):
-            prepared = fit.inputs.prepare(sets, rng, largest_m)
-            if fit.support and not self.extrapolate:
-                scores.append(fit.support.check(sets, prepared))
-            results.append(self.network(estimator).evaluate(prepared.batch, pooled))
-            sets.refuse(~np.isfinite(results[-1]).all(axis=1), "makes the network overflow; are its units right?")
+            prepared, score = self.prepared(estimator, sets)
+            outputs.append(self.network(estimator).evaluate(prepared.batch, pooled))
+            overflows = ~np.isfinite(outputs[-1]).all(axis=1)
+            sets.refuse(overflows, "makes the network overflow; are its units right?", Status.OUT_OF_RANGE)
+            if score is not None:
+                scores.append(score)
         if scores:
-            support.warn_of_scores(np.concatenate(scores))
-        return np.concatenate(results)
+            support.warn_of_scores(np.concatenate(scores), data.chosen)
+        return np.concatenate(outputs)
+
+    def conditional(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
+        network, values = self.network(estimator), values.astype(np.float32)
+        parts = (values[start : start + ROWS] for start in range(0, len(values), ROWS))
+        return np.concatenate([network.conditional(np.tile(summaries, (len(part), 1)), part) for part in parts])
 
 
-def read(estimator: Estimator, Z: Any, X: Any, options: Options) -> tuple[Collection, bool]:
-    """``Z`` in any form, as data sets in a row. True means that it is just one."""
-    fit = estimator.trained
-    replicate = fit.inputs.replicate
-
-    def plain(z: Any) -> Any:
-        dims = labelled.data_dims(z, replicate, fit.inputs.dims, options.get("dims"))
-        z = labelled.replicated(z).transpose(..., labelled.REPLICATE, *dims).data
-        return z.reshape(-1, *z.shape[-1 - len(dims) :])
-
-    if labelled.is_labelled(Z):
-        Z = plain(Z)
-    elif isinstance(Z, list) and Z and all(map(labelled.is_labelled, Z)):
-        Z = [data_set for z in Z for data_set in plain(z)]
-    largest_m = fit.support.largest_m if fit.support else 1 if fit.inputs.ndim or not fit.inputs.deepset else 2
-    data, single = any_form(Z, replicate, largest_m)
-    return data.with_inputs(X, options.get("tau")), single
+def check_options(options: Options) -> None:
+    unknown = options.keys() - Options.__annotations__.keys()
+    if unknown:
+        raise TypeError(f"unexpected keyword {unknown.pop()!r}; the options are {', '.join(Options.__annotations__)}")
 
 
-def over(
-    estimator: Estimator,
-    Z: Any,
-    X: Any,
-    options: Options,
-    function: Callable[[Collection], NDArray],
-    axes: Mapping[str, Any],
-) -> Any:
-    """``function`` of the data sets in ``Z``, shaped like ``Z``: with no K axis for one, and labelled for xarray."""
-    if labelled.is_labelled(Z):
-        inputs, seen = estimator.trained.inputs, estimator.trained.support
-        dims = labelled.data_dims(Z, inputs.replicate, inputs.dims, options.get("dims"))
-        if labelled.REPLICATE not in Z.dims and seen and seen.limits()[0, 0] > 1 and not options.get("extrapolate"):
-            raise ValueError(
-                f"the estimator was trained on m = {seen.ranges[0, 0]:g} replicates or more, but none of the "
-                f"dimensions {Z.dims} is called {labelled.REPLICATE!r}; rename the one that runs over them"
-            )
-        return labelled.loop(function, Z, dims, X, options.get("tau"), axes)
-    data, single = read(estimator, Z, X, options)
-    result = function(data)
-    return result[0] if single else result
+class Call:
+    """One call of the public ``function`` with an estimator and ``options``."""
+
+    def __init__(self, function: str, estimator: Any, options: Options, verbose: bool = True) -> None:
+        check_options(options)
+        self.group: Group = accepted(estimator, function)
+        self.first, self.options = self.group.first, options
+        self.geometry = self.first.trained.geometry
+        batchsize = options.get("batchsize")
+        self.run = Evaluator(
+            engines.choose(options.get("engine"), [member.network for member in self.group.members], verbose),
+            options.get("use_gpu"),
+            None if batchsize is None else checks.integer("batchsize", batchsize),
+            options.get("extrapolate", False),
+        )
+
+    @property
+    def estimates_axis(self) -> results.Labels:
+        return {self.first.axis: self.first.names}
+
+    def read(self, Z: Any, X: Any = None, theta: Given | None = None) -> Data:
+        dims, tau = self.options.get("dims"), self.options.get("tau")
+        return read(Z, self.geometry, theta=theta, dims=dims, checked=not self.run.extrapolate, X=X, tau=tau)
+
+    def screen(self, sets: Sets) -> None:
+        """Refuse the data sets that running the estimator would."""
+        for member in self.group.members:
+            self.run.prepared(member, sets)
+
+    def apply(
+        self, function: results.Function, data: Data, labels: results.Labels, rng: np.random.Generator | None = None
+    ) -> Any:
+        return results.apply(data, function, labels, self.screen, rng)
+
+    def warn_of_piles(self, estimates: NDArray) -> None:
+        edges = self.first.trained.edges
+        if edges is not None and not self.run.extrapolate:
+            support.warn_of_piles(estimates, edges, self.first.names)

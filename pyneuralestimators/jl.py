@@ -15,10 +15,9 @@ import numpy as np
 
 from . import checks
 from .assessment.tables import Assessment, named_estimators
-from .data import gaps as missing
-from .data import labelled
+from .data.arrays import gaps_as_nan, is_labelled, is_list_of_data_sets, numbers, with_labels_of
 from .data.layout import grid_ranks, join_weights
-from .data.sets import numbers
+from .data.single import Draws
 from .engines.julia.runtime import call, is_live
 from .interop import inference
 from .interop.console import shown
@@ -80,12 +79,13 @@ def assess(
 
     There is a row of ``parameters`` for each data set, or one for all. ``keywords`` go to upstream's ``assess``.
     """
-    tables = []
+    parts = {}
     for name, one in named_estimators(estimator, estimator_names):
         if verbose and name:
             print(f"Running estimator {name}...")
-        tables.append(inference.assess_tables(one, parameters, Z, X, dims, estimator_name=name, **keywords))
-    return Assessment.joined(tables)
+        tables = inference.assess_tables(one, parameters, Z, X, dims, **keywords)
+        parts[name] = Assessment(*tables, kind=inference.kind_of(one))
+    return Assessment.joined(parts)
 
 
 def tanhloss(k: float) -> str:
@@ -97,12 +97,12 @@ def encodedata(Z: Any, c: float = 0) -> Any:
     """Upstream's encoding of data whose gaps are NaN, with the filled data and the mask along a new last axis."""
     if is_live(Z):
         return upstream("encodedata", Z, **({"c": float(c)} if c else {}))
-    if missing.is_list_of_data_sets(Z):
+    if is_list_of_data_sets(Z):
         return [encodedata(z, c) for z in Z]
-    values = missing.gaps_as_nan(Z, "Z").astype(np.float64)
+    values = gaps_as_nan(Z, "Z").astype(np.float64)
     encoded = np.array(call("encoded", values.ravel(), float(c))).reshape(2, *values.shape)
     encoded = np.moveaxis(encoded, 0, -1)
-    return missing.encodedata(Z, c).copy(data=encoded) if labelled.is_labelled(Z) else encoded
+    return with_labels_of(Z, encoded, encoding=["data", "mask"])
 
 
 def datasets(Z: Any, ndim: int | None = None) -> Any:
@@ -110,9 +110,9 @@ def datasets(Z: Any, ndim: int | None = None) -> Any:
 
     ``ndim`` is the number of axes of a replicate that form a grid: by default two if it has as many, or else none.
     """
-    if labelled.is_labelled(Z) or any(map(labelled.is_labelled, Z)):
+    if is_labelled(Z) or any(map(is_labelled, Z)):
         raise TypeError(
-            "jl.datasets takes plain arrays; transpose the xarray to (K, m, *replicate) and pass its values"
+            "jl.datasets takes plain arrays; transpose labelled data to (K, m, *replicate) and pass the values"
         )
     Z = [numbers(z, "Z") for z in Z] if isinstance(Z, list | tuple) else numbers(Z, "Z")
     ranks = grid_ranks(Z[0].ndim - 1)
@@ -145,10 +145,11 @@ def _by_name(name: str, /, *arguments: Any, **keywords: Any) -> Any:
         estimator, Z, *more = arguments
         data = Reader(estimator, keywords.pop("dims", None))(Z, keywords.pop("X", None))
         return inference.apply(name, estimator, data, *more, **keywords)
-    if name in _OF_DRAWS and not is_live(first) and np.ndim(first) == 3:
-        return np.stack([_by_name(name, draws, *arguments[1:], **keywords) for draws in first])
     if name in _OF_DRAWS and not is_live(first):
-        arguments = (numbers(first, "the draws").reshape(len(first), -1).T, *arguments[1:])
+        draws = Draws.read(first).values
+        if draws.ndim > 2:
+            return np.stack([_by_name(name, one, *arguments[1:], **keywords) for one in draws])
+        arguments = (draws.T, *arguments[1:])
     elif name not in _OF_MATRICES and any(map(_is_matrix, [*arguments, *keywords.values()])):
         raise TypeError(
             f"jl.{name} takes arrays in Julia's layout; convert data with jl.datasets, and make other matrices with "

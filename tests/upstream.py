@@ -16,12 +16,13 @@ import numpy as np
 
 import pyneuralestimators as ne
 from pyneuralestimators import nn
+from pyneuralestimators.data.dimensions import Geometry
 from pyneuralestimators.data.layout import join_weights
-from pyneuralestimators.data.scaling import Affine, Link
-from pyneuralestimators.data.sets import several
-from pyneuralestimators.estimators.base import Fit
-from pyneuralestimators.estimators.build import design, inputs_for
-from pyneuralestimators.training.setup import bounds_of, unscaled
+from pyneuralestimators.data.read import read
+from pyneuralestimators.data.scaling import Affine
+from pyneuralestimators.estimators.build import Architecture, inputs_for
+from pyneuralestimators.estimators.fit import Fit
+from pyneuralestimators.estimators.link import Link
 
 FIXTURES = Path(__file__).parent / "fixtures"
 M = (1, 5, 3, 2, 4)
@@ -53,15 +54,16 @@ class Case:
         estimator = self.estimator
         if not estimator.names:
             estimator = replace(estimator, parameter_names=[f"θ{j + 1}" for j in range(self.d)])
-        data, rng = several(Z).with_inputs(X), np.random.default_rng(1)
-        inputs = unscaled(inputs_for(estimator, data, None).scaled_to(list(data.blocks()), rng))
-        architecture, arrays = design(estimator, inputs), []
+        data, rng = read(Z, Geometry(None), several=True, X=X), np.random.default_rng(1)
+        inputs = inputs_for(estimator, data.geometry, data.sets.m.max())
+        inputs = inputs.scaled_to(list(data.sets.blocks()), rng).unscaled()
+        architecture, arrays = Architecture.of(estimator, inputs), []
         for shape, rule in zip(architecture.plan.shapes, architecture.rules, strict=True):
             fan = shape[1] if len(shape) == 2 else math.prod(shape[:-1]) if len(shape) > 2 else 20
             values = (2 * rng.random(shape) - 1) * math.sqrt(3 / fan) + (rule == "ones")
             order = np.roll(np.arange(shape[0]), 1 if rule == "order" else -1) + 1
             arrays.append((order if rule.endswith("order") else values).astype("f4"))
-        link = Link.onto(bounds_of(estimator), Affine.identity(len(estimator.names)))
+        link = Link.onto(estimator.limits, Affine.identity(len(estimator.names)))
         return replace(estimator, fit=Fit(join_weights(arrays), inputs, link)), arrays
 
 

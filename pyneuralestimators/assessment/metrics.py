@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .. import checks
+from .contents import is_of_classifier, table_of
 
 
 def risk(
@@ -75,8 +76,8 @@ def intervalscore(
 
 def confusion(assessment: Any) -> pd.DataFrame:
     """A classifier's choices: a row for each true model, with the share of its data sets given to each model."""
-    table = _table(assessment)
-    if "probability" not in table:
+    table = table_of(assessment)
+    if not is_of_classifier(assessment):
         raise TypeError("confusion takes the assessment of a ModelClassifier")
     chosen = (table["model"] == table["estimate"]).rename("share")
     keys = [table[name] for name in ("estimator", "truth", "model") if name in table]
@@ -89,17 +90,10 @@ def confusion(assessment: Any) -> pd.DataFrame:
     return shares.reindex(pd.Index(models, name="truth"))
 
 
-def _table(assessment: Any) -> pd.DataFrame:
-    table = getattr(assessment, "estimates", assessment)
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"expected the result of assess, or its table of estimates; got {type(assessment).__name__}")
-    return table
-
-
 def point_estimates(assessment: Any) -> pd.DataFrame:
     """The rows that hold a point estimate. A quantile estimator's is its median."""
-    table = _table(assessment)
-    if "probability" in table:
+    table = table_of(assessment)
+    if is_of_classifier(assessment):
         raise TypeError("a ModelClassifier has no point estimates; see confusion")
     if "prob" in table:
         table = table[table["prob"].isna() | np.isclose(table["prob"], 0.5)].drop(columns="prob")
@@ -110,7 +104,7 @@ def point_estimates(assessment: Any) -> pd.DataFrame:
 
 def intervals(assessment: Any, probs: Any = None) -> pd.DataFrame:
     """A row with lower, upper, truth and α for each interval: those assessed, or else from quantiles or draws."""
-    table, samples = _table(assessment), getattr(assessment, "samples", None)
+    table, samples = table_of(assessment), getattr(assessment, "samples", None)
     keys = [name for name in ("estimator", "parameter", "k", "j") if name in table]
     levels = None if probs is None else checks.levels(probs, 2)
     parts = []
@@ -153,8 +147,8 @@ def _average(table: pd.DataFrame, values: dict[str, Any], over_parameters: bool,
 
 def summary(assessment: Any) -> pd.DataFrame:
     """The few figures that suit the kind of estimator."""
-    table = _table(assessment)
-    if "probability" in table:
+    table = table_of(assessment)
+    if is_of_classifier(assessment):
         return confusion(table).reset_index().rename_axis(columns=None)
     parts = []
     for metric in (risk, bias, rmse, coverage):

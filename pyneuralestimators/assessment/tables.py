@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,24 +12,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .. import checks
-from ..data import labelled
-from ..data.sets import Collection, column_names, parameters, several
-from ..estimators.base import (
-    Ensemble,
-    Estimator,
-    IntervalEstimator,
-    ModelClassifier,
-    PointEstimator,
-    QuantileEstimator,
-    members_of,
-)
-from ..estimators.losses import truths
-from ..evaluation import Evaluator, Options, read
-from ..inference.estimate import estimates
-from ..inference.intervals import interval_levels, quantiles_of
-from ..inference.posterior import draws
-from ..interop.inference import assess_tables, draws_posterior, is_network, upstream_options
+from ..data.dimensions import Geometry
+from ..data.read import Data, read
+from ..data.single import renamed
+from ..data.tables import Given, column_names, default_names, vector
+from ..estimators.base import Columns, Trial
+from ..evaluation import Call, Options, check_options
+from ..interop.inference import assess_tables, draws_posterior, is_network, kind_of, upstream_options
 from .metrics import summary
+
+TABLES = ("estimates", "runtimes", "samples")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,18 +37,33 @@ class Assessment:
     | Classifier | m, k, j, model, probability, estimate (the chosen model), truth |
 
     Counts start at 1, as in R. Named estimators add the column ``estimator``, and censoring levels the column ``tau``.
+    Each table is an attribute, and as in R an item too: ``assessment["estimates"]``.
     """
 
     estimates: pd.DataFrame
     runtimes: pd.DataFrame
     """The seconds that each estimator took over all the data sets."""
     samples: pd.DataFrame | None = None
+    kind: str = "point"
+    """``"point"``, ``"interval"``, ``"quantile"``, ``"posterior"``, ``"ratio"`` or ``"classifier"``; or ``"mixed"``."""
 
     @classmethod
-    def joined(cls, tables: Sequence[tuple[Any, ...]]) -> Assessment:
-        """From each estimator's estimates, run time, and draws or ``None``."""
-        kinds = ([table for table in kind if table is not None] for kind in zip(*tables, strict=True))
-        return cls(*(pd.concat(kind, ignore_index=True) for kind in kinds if kind))
+    def joined(cls, parts: Mapping[str | None, Assessment]) -> Assessment:
+        """Those of several estimators, by name."""
+        kinds = {part.kind for part in parts.values()}
+        if "classifier" in kinds and len(kinds) > 1:
+            raise TypeError("a ModelClassifier can be assessed only beside other classifiers")
+        joined = []
+        for table in TABLES:
+            found = {name: part[table] for name, part in parts.items() if part[table] is not None}
+            frames = [frame if name is None else frame.assign(estimator=name) for name, frame in found.items()]
+            joined.append(pd.concat(frames, ignore_index=True) if frames else None)
+        return cls(joined[0], joined[1], joined[2], kinds.pop() if len(kinds) == 1 else "mixed")
+
+    def __getitem__(self, table: str) -> Any:
+        if table not in TABLES:
+            raise KeyError(f"an assessment has the tables {', '.join(TABLES)}; got {table!r}")
+        return getattr(self, table)
 
     def _title(self) -> str:
         return f"Assessment on {len(self.estimates[['k', 'j']].drop_duplicates())} data sets"
@@ -89,35 +96,25 @@ def assess(
     from ``jl``. ``probs`` adds intervals. A posterior or ratio estimator gives ``N`` draws, from ``seed``.
     ``parameter_names`` relabels the tables.
     """
-    group = named_estimators(estimator, estimator_names)
-    neural = [members_of(e, function="assess")[0] for _, e in group if not callable(e)]
-    Z = _aligned(Z, parameters)
-    tables: list[tuple] = []
-    for name, one in group:
-        if is_network(one):
-            drawn = {"N": N} if draws_posterior(one) else {"probs": probs}
-            labelling = {"estimator_name": name, "parameter_names": parameter_names}
-            given = upstream_options(options) | drawn | labelling
-            tables.append(assess_tables(one, parameters, Z, X, options.get("dims"), seed, **given))
-            continue
-        first = next(iter(neural), None) if callable(one) else members_of(one)[0]
-        data = read(first, Z, X, options)[0] if first else several(Z)
-        theta, labels = _truth(first, parameters, len(data), parameter_names)
-        start = time.perf_counter()
-        if callable(one):
-            values = [np.atleast_1d(one(z)) for sets in data.blocks() for z in sets.split()]
-            columns, samples = {"estimate": np.reshape(values, theta.shape)}, None
+    check_options(options)
+    estimators = named_estimators(estimator, estimator_names)
+    if parameter_names is not None:
+        parameter_names = checks.names("parameter_names", parameter_names)
+    ours = {name: one for name, one in estimators if not is_network(one) and not callable(one)}
+    calls = {name: Call("assess", one, options, verbose) for name, one in ours.items()}
+
+    parts = {}
+    for name, one in estimators:
+        if name in calls:
+            parts[name] = _of_estimator(calls[name], parameters, Z, X, parameter_names, probs, N, seed)
+        elif is_network(one):
+            keywords = upstream_options(options) | ({"N": N} if draws_posterior(one) else {"probs": probs})
+            tables = assess_tables(one, parameters, Z, X, options.get("dims"), seed, parameter_names, **keywords)
+            parts[name] = Assessment(*tables, kind=kind_of(one))
         else:
-            evaluator = Evaluator.of(members_of(one), options, verbose)
-            for member in members_of(one):
-                evaluator.network(member)
-            start = time.perf_counter()
-            columns, samples = _results(one, evaluator, data, probs, checks.integer("N", N), seed)
-        runtime = pd.DataFrame({"runtime": [time.perf_counter() - start]})
-        table, sampled = _tables(None if callable(one) else first, data, theta, labels, columns, samples)
-        frames = (table, runtime, sampled)
-        tables.append(tuple(t if t is None or name is None else t.assign(estimator=name) for t in frames))
-    return Assessment.joined(tables)
+            beside = next(iter(calls.values()), None)
+            parts[name] = _of_function(one, beside, parameters, Z, X, parameter_names, options)
+    return Assessment.joined(parts)
 
 
 def named_estimators(estimator: Any, names: str | Sequence[str] | None) -> list[tuple[str | None, Any]]:
@@ -135,90 +132,74 @@ def named_estimators(estimator: Any, names: str | Sequence[str] | None) -> list[
     return list(zip(names, group, strict=True))
 
 
-def _aligned(Z: Any, theta: Any) -> Any:
-    """Labelled data in the order of labelled parameters."""
-    if labelled.is_labelled(Z) and labelled.is_labelled(theta):
-        return Z.sel({dim: theta[dim] for dim in theta.indexes if dim in Z.indexes and not _same(Z, theta, dim)})
-    return Z
+def _read(call: Call, theta: Any, Z: Any, X: Any, names: Sequence[str] | None) -> tuple[Data, Sequence[str]]:
+    """The data with their truth, and the names that the tables are to show."""
+    shown = renamed(call.first.names, names) or ()
+    truth = replace(call.first.truth(theta, "parameters"), shared=True)
+    if truth.names and set(column_names(theta) or ()) == set(shown):
+        truth = replace(truth, names=shown)
+    data = call.read(Z, X, truth)
+    call.first.check_truth(data.theta, "parameters", bounded=False)
+    return data, shown
 
 
-def _same(a: Any, b: Any, dim: Any) -> bool:
-    return bool(a.indexes[dim].equals(b.indexes[dim]))
+def _of_estimator(
+    call: Call, theta: Any, Z: Any, X: Any, names: Sequence[str] | None, probs: Any, N: int, seed: Any
+) -> Assessment:
+    data, shown = _read(call, theta, Z, X, names)
+    rng = np.random.default_rng(seed)
+    trial = Trial(data.sets, data.theta, np.array([shown], dtype=object), probs, checks.integer("N", N), rng)
+    for member in call.group.members:  # Building a network is no part of its run time.
+        call.run.network(member)
+    start = time.perf_counter()
+    columns, draws = call.first.assessed(call.group, call.run, trial)
+    return _assessment(data, shown, columns, draws, time.perf_counter() - start, call.first.kind)
 
 
-def _truth(estimator: Estimator | None, given: Any, K: int, names: Any) -> tuple[NDArray, tuple[str, ...]]:
-    d = len(estimator.names) if estimator and not isinstance(estimator, ModelClassifier) else 1
-    count = 1 if np.size(given) == d else K
-    if estimator:
-        theta, own = truths(estimator, given, "parameters", count, bounded=False), estimator.names
+def _of_function(
+    function: Any, beside: Call | None, theta: Any, Z: Any, X: Any, names: Sequence[str] | None, options: Options
+) -> Assessment:
+    """It gets the data as the estimator ``beside`` it does, if there is one."""
+    if beside:
+        data, shown = _read(beside, theta, Z, X, names)
     else:
-        theta = parameters(given, "parameters", count, None)
-        own = column_names(given) or tuple(f"θ{j + 1}" for j in range(theta.shape[1]))
-    labels = own if names is None else checks.names("parameter_names", names)
-    if len(labels) != len(own):
-        raise ValueError(f"parameter_names has {len(labels)} names for the {len(own)} of {own}")
-    return np.broadcast_to(theta, (K, theta.shape[1])), labels
+        truth = Given(theta, "parameters", width=len(names) if names else None, shared=True)
+        if set(column_names(theta) or ()) == set(names or ()):
+            truth = replace(truth, names=names)
+        data = read(Z, Geometry(None, upright=False), theta=truth, dims=options.get("dims"), several=True)
+        shown = names or data.names or default_names(data.theta.shape[1])
+
+    start = time.perf_counter()
+    own = beside.first.names if beside else data.names
+    estimates = [vector(function(z), "the function's result", own) for sets in data.sets.blocks() for z in sets.split()]
+    seconds = time.perf_counter() - start
+    if {len(estimate) for estimate in estimates} != {data.theta.shape[1]}:
+        raise ValueError(f"the function must return a value for each of {tuple(shown)}; got {estimates[0]}")
+    columns = {"parameter": np.array([shown], dtype=object), "estimate": np.array(estimates), "truth": data.theta}
+    return _assessment(data, shown, columns, None, seconds, "point")
 
 
-def _results(
-    estimator: Estimator | Ensemble, evaluator: Evaluator, data: Collection, probs: Any, N: int, seed: Any
-) -> tuple[dict[str, Any], NDArray | None]:
-    """Columns shaped ``(K, d)`` or ``(K, d, levels)``, and any draws."""
-    first, samples = members_of(estimator)[0], None
-    if isinstance(first, QuantileEstimator) and not isinstance(first, IntervalEstimator):
-        values = quantiles_of(estimator, evaluator, data, first.probs, "assess")
-        return {"prob": np.broadcast_to(first.probs, values.shape), "estimate": values}, None
-    if isinstance(first, ModelClassifier):
-        return {"probability": estimates(estimator, evaluator, data)}, None
-    columns: dict[str, Any] = {}
-    if isinstance(first, PointEstimator):
-        columns["estimate"] = estimates(estimator, evaluator, data)
-    elif not isinstance(first, IntervalEstimator):
-        samples = draws(estimator, evaluator, data, N, np.random.default_rng(seed))
-        columns["estimate"] = samples.mean(axis=1)
-    if probs is not None or isinstance(first, IntervalEstimator):
-        low, high = levels = interval_levels(estimator, probs)
-        if samples is None:
-            ends = np.moveaxis(quantiles_of(estimator, evaluator, data, levels, "assess with probs"), -1, 0)
-        else:
-            ends = np.quantile(samples, levels, axis=1)
-        columns |= {"lower": ends[0], "upper": ends[1], "α": np.full(ends[0].shape, round(1 - high + low, 12))}
-    return columns, samples
+def _assessment(
+    data: Data, names: Sequence[str], columns: Columns, draws: NDArray | None, seconds: float, kind: str
+) -> Assessment:
+    groups = pd.DataFrame(data.theta).groupby(list(range(data.theta.shape[1])), sort=False)
+    counts = {"k": groups.ngroup().to_numpy() + 1, "j": groups.cumcount().to_numpy() + 1}
+    inputs = {name: values for name, values in data.sets.per_set.items() if name != "X"}
+    table = _long({"m": data.sets.m, **counts, **columns, **inputs})
+    runtime = pd.DataFrame({"runtime": [seconds]})
+    if draws is None:
+        return Assessment(table, runtime, None, kind)
+
+    codes = np.arange(len(names))[None]
+    numbers = np.arange(1, draws.shape[1] + 1).reshape(1, 1, -1)
+    samples = _long({"parameter": codes, "truth": data.theta, "draw": numbers, "value": draws.swapaxes(1, 2), **counts})
+    samples["parameter"] = pd.Categorical.from_codes(samples["parameter"], list(names))
+    return Assessment(table, runtime, samples, kind)
 
 
-def _tables(
-    estimator: Estimator | None,
-    data: Collection,
-    theta: NDArray,
-    labels: tuple[str, ...],
-    columns: dict[str, Any],
-    samples: NDArray | None,
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Long tables, grouped by parameter."""
-    names = np.array(labels, dtype=object)
-    groups = pd.DataFrame(theta).groupby(list(range(theta.shape[1])), sort=False)
-    k, j = groups.ngroup().to_numpy() + 1, groups.cumcount().to_numpy() + 1
-
-    def long(values: dict[str, NDArray]) -> pd.DataFrame:
-        cubes = np.broadcast_arrays(*(v.reshape(v.shape + (1,) * (3 - v.ndim)) for v in values.values()))
-        return pd.DataFrame({name: cube.transpose(1, 0, 2).ravel() for name, cube in zip(values, cubes, strict=True)})
-
-    table = {"m": data.m, "k": k, "j": j}
-    if isinstance(estimator, ModelClassifier):
-        chosen, truth = names[columns["probability"].argmax(axis=1)], names[theta[:, 0].astype(int)]
-        table |= {"model": names[None]} | columns | {"estimate": chosen, "truth": truth}
-    else:
-        before = ("prob", "estimate") if "estimate" in columns else ("lower", "upper")
-        table |= {"parameter": names[None]} | {name: columns[name] for name in before if name in columns}
-        table |= {"truth": theta} | {name: value for name, value in columns.items() if name not in before}
-    if data.tau is not None:
-        table["tau"] = data.tau
-    if samples is None:
-        return long(table), None
-    draw = np.arange(1, samples.shape[1] + 1).reshape(1, 1, -1)
-    codes = np.arange(len(labels))[None]
-    sampled = long(
-        {"parameter": codes, "truth": theta, "draw": draw, "value": samples.transpose(0, 2, 1), "k": k, "j": j}
+def _long(columns: Columns) -> pd.DataFrame:
+    """A table that is grouped by parameter, from columns whose axes are the data sets, parameters and levels."""
+    cubes = np.broadcast_arrays(
+        *(values.reshape(values.shape + (1,) * (3 - values.ndim)) for values in columns.values())
     )
-    sampled["parameter"] = pd.Categorical.from_codes(sampled["parameter"], labels)
-    return long(table), sampled
+    return pd.DataFrame({name: cube.swapaxes(0, 1).ravel() for name, cube in zip(columns, cubes, strict=True)})

@@ -2,160 +2,158 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from enum import IntEnum
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import checks
+from .arrays import FLOAT32_MAX
 from .sets import Sets
 
 
+class Stage(IntEnum):
+    """Encodings act in this order, however they are listed."""
+
+    SCALE, STATISTICS, CENSOR, MASK = range(4)
+
+
+class Encoding:
+    """A step from data sets to data sets. It names those that it cannot use through ``Sets.refuse``.
+
+    A subclass is a frozen dataclass, whose fields are saved with the estimator.
+    """
+
+    stage: ClassVar[Stage]
+    takes_gaps: ClassVar[bool] = False
+
+    def __call__(self, sets: Sets) -> Sets:
+        """The encoded data sets. Their replicates may gain a last axis, and they may gain set-level inputs."""
+        return sets
+
+    def finish(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A last change to the replicates, once they are standardised and have their channels along axis 1."""
+        return rows
+
+    @property
+    def takes(self) -> tuple[str, ...]:
+        """The inputs that it takes for each data set, such as ``tau``."""
+        return ()
+
+    @property
+    def largest(self) -> float:
+        """The size of the largest value that it takes."""
+        return FLOAT32_MAX
+
+    @property
+    def component_names(self) -> tuple[str, ...] | None:
+        """The labels that its settings give to the last axis of a replicate."""
+        return None
+
+    def draw(self, K: int, rng: np.random.Generator) -> dict[str, NDArray]:
+        """In training, the inputs that it ``takes``, for K data sets."""
+        return {}
+
+    def check_range(self, sets: Sets) -> None:
+        """Refuse inputs that ``draw`` could not have given."""
+
+    def check_training(self, missing: NDArray) -> None:
+        """Refuse training data, given the share of each data set that is missing."""
+
+    def check_with(self, others: Sequence[Encoding]) -> None:
+        """Refuse a combination that has no meaning."""
+
+
+def combined(encoding: Any) -> tuple[Encoding, ...]:
+    """No encoding, one or several, as a tuple."""
+    if encoding is None:
+        return ()
+    steps = tuple(encoding) if isinstance(encoding, tuple | list) else (encoding,)
+    if not all(isinstance(step, Encoding) for step in steps):
+        raise TypeError(f"encoding must be Masking(), Standardising() or Censoring(...); got {encoding!r}")
+    if len({type(step) for step in steps}) < len(steps):
+        raise ValueError(f"encoding may hold one of each kind; got {steps}")
+    for step in steps:
+        step.check_with(steps)
+    return steps
+
+
 @dataclass(frozen=True)
-class Masking:
+class Masking(Encoding):
     """Gaps are NaN. The network sees the data with the gaps filled, and a mask that is 1 where they were observed.
 
     The training data must have gaps like those of the real data; ``removedata`` makes them.
     """
 
+    stage = Stage.MASK
+    takes_gaps = True
+
+    def __call__(self, sets: Sets) -> Sets:
+        if "logsamplesize" not in dict(sets.extra):
+            return sets
+        # With gaps, the sample size is m times this share.
+        log_share = np.log1p(-np.broadcast_to(sets.missing, len(sets.m)))
+        return replace(sets, extra=(*sets.extra, ("log share observed", log_share)))
+
+    def finish(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        gaps = np.isnan(rows)
+        return np.concatenate([np.where(gaps, 0, rows), ~gaps], axis=1, dtype=np.float32)
+
+    def check_training(self, missing: NDArray) -> None:
+        if not missing.any():
+            raise ValueError("the encoding is Masking(), but the training data have no gaps; make some with removedata")
+
 
 @dataclass(frozen=True)
-class Standardising:
+class Standardising(Encoding):
     """Each data set is centred on the mean of its observed values and divided by their standard deviation.
 
     The estimates then do not depend on the units or the level of the data, which all channels must share.
     Standardising real data by hand is not the same: the network must have seen simulations that were treated alike.
     """
 
-    def __call__(self, sets: Sets) -> Sets:
-        def spread(values: NDArray) -> NDArray:
-            return np.repeat(values, sets.m).reshape(-1, *[1] * (sets.rows.ndim - 1))
+    stage = Stage.SCALE
 
+    def __call__(self, sets: Sets) -> Sets:
         constant = ~(sets.total(sets.rows, np.fmax) > sets.total(sets.rows, np.fmin))
         sets.refuse(constant, "is constant, so it cannot be standardised")
         seen = ~np.isnan(sets.rows)
         n = sets.total(seen)
-        centred = sets.rows - spread(sets.total(np.where(seen, sets.rows, 0)) / n)
-        return replace(sets, rows=centred / spread(np.sqrt(sets.total(np.where(seen, centred**2, 0)) / n)))
+        mean = sets.total(np.where(seen, sets.rows, 0)) / n
+        centred = sets.rows - sets.spread(mean)
+        variance = sets.total(np.where(seen, centred**2, 0)) / n
+        return replace(sets, rows=centred / sets.spread(np.sqrt(variance)))
 
 
 @dataclass(frozen=True)
-class Censoring:
-    """Only the extreme values of a data set are used.
+class Statistics(Encoding):
+    """Upstream's fixed summary statistics, which a ``DeepSet`` asks for by name. No m above ``largest_m`` is told."""
 
-    With ``tau``, each component is ranked within its data set, to ``u = rank / (m + 1)`` with average ranks for ties,
-    and ``u ≤ tau`` is censored. ``tau`` is a number, or a range from which training draws a level for each data set;
-    inference then takes ``tau=``. ``tau=0`` ranks the data and censors nothing.
+    names: tuple[str, ...]
+    largest_m: float = np.inf
 
-    With ``threshold``, a number or one for each component, values are censored on the data's own scale: those at or
-    ``side="below"`` it, as under a detection limit, or those at or ``"above"`` it.
+    stage = Stage.STATISTICS
 
-    ``rule="joint"`` censors a replicate only when all its components are censored, and ``"componentwise"`` censors
-    each component alone. Wholly censored replicates are all alike, so the network is given only their number.
+    def __call__(self, sets: Sets) -> Sets:
+        return replace(sets, extra=(*sets.extra, *((name, self._statistic(name, sets)) for name in self.names)))
 
-    Examples:
-        >>> Censoring(tau=(0.5, 0.99))
-        Censoring(tau=(0.5, 0.99), rule='joint')
-    """
+    def _statistic(self, name: str, sets: Sets) -> NDArray:
+        """``(K,)``, or the lower triangle of a matrix, by columns."""
+        m = np.minimum(sets.m, self.largest_m)
+        if name == "samplesize":
+            return m
+        if name == "logsamplesize":
+            return np.log(m)
+        if name == "invsqrtsamplesize":
+            return m**-0.5
 
-    tau: Any = None
-    rule: str | None = None
-    """By default ``"joint"`` with ``tau`` and ``"componentwise"`` with ``threshold``."""
-    threshold: Any = None
-    side: str = "below"
-
-    def __post_init__(self) -> None:
-        if (self.tau is None) == (self.threshold is None):
-            raise ValueError("Censoring takes either tau, a level of the ranks, or threshold, on the data's own scale")
-        rule = self.rule or ("componentwise" if self.tau is None else "joint")
-        checks.settle(self, rule=checks.choice("rule", rule, ("joint", "componentwise")))
-        checks.choice("side", self.side, ("below", "above") if self.tau is None else ("below",))
-        if self.tau is None:
-            threshold = np.asarray(self.threshold, dtype=float)
-            if threshold.ndim > 1 or not np.isfinite(threshold).all():
-                raise ValueError(f"threshold must be a finite number, or one for each component; got {self.threshold}")
-            checks.settle(self, threshold=tuple(threshold.tolist()) if threshold.ndim else float(threshold))
-        else:
-            ends = np.atleast_1d(np.asarray(self.tau, dtype=float))
-            if ends.shape not in ((1,), (2,)) or not 0 <= ends[0] <= ends[-1] < 1:
-                raise ValueError(f"tau must be a number or a range (low, high) within [0, 1); got {self.tau!r}")
-            checks.settle(self, tau=tuple(ends.tolist()) if ends[0] < ends[-1] else float(ends[0]))
-
-    def __repr__(self) -> str:
-        where = f"threshold={self.threshold}, side={self.side!r}" if self.tau is None else f"tau={self.tau}"
-        return f"Censoring({where}, rule={self.rule!r})"
-
-    def __call__(self, sets: Sets, rng: np.random.Generator | None) -> tuple[Sets, NDArray]:
-        """The replicates that are not wholly censored, each with a last axis of features, and the set-level inputs.
-
-        ``rng`` is given in training, where it draws ``tau``, and where a data set may be wholly censored.
-        """
-        if self.tau is None:
-            if np.shape(self.threshold) not in ((), sets.rows.shape[1:][-1:] or (1,)):
-                raise ValueError(f"threshold {self.threshold} does not fit replicates of shape {sets.rows.shape[1:]}")
-            values, level = sets.rows, np.asarray(self.threshold)
-        else:
-            tau = self._levels(sets, rng)
-            values, level = _uniform(sets), np.repeat(tau, sets.m).reshape(-1, *[1] * (sets.rows.ndim - 1))
-        seen = values > level if self.side == "below" else values < level
-        kept = seen.reshape(len(seen), -1) @ np.ones(seen[0].size, dtype=np.float32) > 0
-        count = sets.total(kept)
-        if rng is None:
-            sets.refuse(count == 0, "has no exceedance: every value is censored")
-        kept[sets.starts[count == 0]] = True  # A network needs a row to average; the count says that it is censored.
-        rows = np.flatnonzero(kept)
-        values, seen, level = values[rows], seen[rows], level if self.tau is None else level[rows]
-        if self.rule == "componentwise":
-            values = np.where(seen, values, level)
-        else:
-            values = np.where(np.repeat(count, np.maximum(count, 1).astype(int)) > 0, values.T, level.T).T
-        share = count / sets.m
-        if self.tau is None:
-            features, extra = [values], [np.log(sets.m), np.log1p(count), share]
-        else:
-            features = _tail_features(values, level)
-            extra = [np.log(sets.m), np.log1p(count), share / (1 - tau), tau, np.log1p(-tau)]
-        if self.rule == "componentwise":
-            features.append(seen.astype(np.float64))
-        encoded = replace(sets, rows=np.stack(features, axis=-1), m=np.maximum(count, 1).astype(np.int64))
-        return encoded, np.column_stack(extra)
-
-    def _levels(self, sets: Sets, rng: np.random.Generator | None) -> NDArray:
-        if sets.tau is not None:
-            return sets.tau
-        if np.ndim(self.tau) == 0:
-            return np.full(len(sets.m), self.tau)
-        if rng is None:
-            raise ValueError(f"the estimator was trained for censoring levels in {self.tau}: pass tau=")
-        return rng.uniform(self.tau[0], self.tau[1], size=len(sets.m))
-
-
-def _uniform(sets: Sets) -> NDArray:
-    """Average ranks over m + 1, for each component of each data set."""
-    columns = np.ascontiguousarray(sets.rows.reshape(len(sets.rows), -1).T)
-    u, component = np.empty_like(columns), np.arange(len(columns))[:, None]
-    for k, (start, m) in enumerate(zip(sets.starts.tolist(), sets.m.tolist(), strict=True)):
-        values, result = columns[:, start : start + m], u[:, start : start + m]
-        order = values.argsort()
-        ordered = values[component, order]
-        if m > 1 and (ordered[:, 1:] > ordered[:, :-1]).all():
-            result[component, order] = np.arange(1, m + 1) / (m + 1)
-            continue
-        for j, (column, ladder) in enumerate(zip(values, ordered, strict=True)):
-            if ladder[0] == ladder[-1]:
-                raise ValueError(f"column {j} in data set {sets.index[k]} of {sets.name} is constant, so has no ranks")
-            result[j] = (ladder.searchsorted(column) + ladder.searchsorted(column, "right") + 1) / (2 * (m + 1))
-    return u.T.reshape(sets.rows.shape)
-
-
-def _tail_features(u: NDArray, tau: NDArray) -> list[NDArray]:
-    """Three views of each rank: for the tail, for the body, and for a near tie with the other components."""
-    u = np.maximum(u, 1e-9)
-    exponential = -np.log1p(-u)
-    logistic = np.log(u) + exponential
-    centre = (logistic.reshape(len(u), -1) @ np.full(u[0].size, 1 / u[0].size)).reshape(tau.shape)
-    return [exponential + np.log1p(-tau), logistic, np.arcsinh(20 * (logistic - centre))]
-
-
-Encoding = Masking | Standardising | Censoring
+        correlation = name == "samplecorrelation"
+        matrices = []
+        with np.errstate(invalid="ignore", divide="ignore"):
+            for z in sets.split():
+                columns = z.reshape(len(z), -1, order="F").T
+                matrices.append(np.atleast_2d(np.corrcoef(columns) if correlation else np.cov(columns, bias=True)))
+        sets.refuse(np.isnan(matrices).any(axis=(1, 2)), f"has no {name}: it has gaps or a constant component")
+        return np.array(matrices)[:, *np.triu_indices(len(matrices[0]), int(correlation))]

@@ -1,4 +1,4 @@
-"""Incomplete data: reading gaps, making them, and encoding them for a network."""
+"""Incomplete data: making gaps, and encoding them by hand."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .labelled import decoded, is_labelled, rows_and_columns
-from .sets import numbers
+from .arrays import gaps_as_nan, is_labelled, is_list_of_data_sets, with_labels_of
+from .axes import rows_and_columns
+from .pairing import like
 
 Proportion = float | tuple[float, float]
 Pattern = str | tuple[str, ...] | NDArray[np.bool_]
@@ -71,21 +72,23 @@ def removedata(
 
     # Data sets on the same grid draw their gaps together, so a long list costs little more than one array.
     by_grid: dict[tuple[int, ...], list[tuple[NDArray[np.floating], int]]] = {}
+    patterns: dict[tuple[int, ...], Pattern] = {}
     for z, copy in zip(data_sets, copies, strict=True):
         grid = _grid_axes(axes, copy.ndim, getattr(z, "dims", ()))
         outer = [axis for axis in range(max(grid)) if axis not in grid]
         view = copy.transpose(*outer, *grid, *range(max(grid) + 1, copy.ndim))
-        by_grid.setdefault(tuple(copy.shape[axis] for axis in grid), []).append((view, len(outer)))
+        grid_shape = tuple(copy.shape[axis] for axis in grid)
+        by_grid.setdefault(grid_shape, []).append((view, len(outer)))
+        patterns[grid_shape] = _masks_for(z, grid, pattern) if is_labelled(pattern) else pattern
     for grid_shape, views in by_grid.items():
         counts = [math.prod(view.shape[:leading]) for view, leading in views]
-        gaps = np.split(draw_gaps(sum(counts), grid_shape, proportion, pattern, rng), np.cumsum(counts)[:-1])
+        drawn = draw_gaps(sum(counts), grid_shape, proportion, patterns[grid_shape], rng)
+        gaps = np.split(drawn, np.cumsum(counts)[:-1])
         for (view, leading), gap in zip(views, gaps, strict=True):
             channels = view.ndim - leading - len(grid_shape)
             np.copyto(view, np.nan, where=gap.reshape(view.shape[:leading] + grid_shape + (1,) * channels))
 
-    results = [
-        decoded(z).copy(data=copy) if is_labelled(z) else copy for z, copy in zip(data_sets, copies, strict=True)
-    ]
+    results = [with_labels_of(z, copy) for z, copy in zip(data_sets, copies, strict=True)]
     return results if several else results[0]
 
 
@@ -121,28 +124,11 @@ def draw_gaps(
     return gaps.reshape(n, *shape)
 
 
-def gaps_as_nan(Z: Any, name: str = "Z") -> NDArray[np.floating]:
-    """``Z`` as a floating-point array with NaN in every gap. It may share memory with ``Z``."""
-    values = numbers(decoded(Z) if is_labelled(Z) else Z, name)
-    values = values if values.dtype.kind == "f" else values.astype(np.float64)
-    if (infinite := np.isinf(values)).any():
-        index = tuple(np.argwhere(infinite)[0].tolist())
-        raise ValueError(f"{name} has {values[index]} at index {index}; values must be finite, and gaps NaN or masked")
-    return values
-
-
-def is_list_of_data_sets(Z: object) -> bool:
-    """Whether ``Z`` is a list or tuple of arrays, as opposed to one array that may be written as nested lists."""
-    return isinstance(Z, list | tuple) and all(getattr(z, "ndim", 0) > 0 for z in Z)
-
-
 def _encode(Z: Any, c: float, name: str) -> Any:
     values = gaps_as_nan(Z, name)
     observed = ~np.isnan(values)
     encoded = np.stack([np.where(observed, values, values.dtype.type(c)), observed], axis=-1)
-    if is_labelled(Z):
-        return type(Z)(encoded, dims=(*Z.dims, "encoding"), coords={**Z.coords, "encoding": ["data", "mask"]})
-    return encoded
+    return with_labels_of(Z, encoded, encoding=["data", "mask"])
 
 
 def _grid_axes(axes: int | str | Sequence[int | str] | None, ndim: int, dims: Sequence[str]) -> list[int]:
@@ -158,6 +144,14 @@ def _grid_axes(axes: int | str | Sequence[int | str] | None, ndim: int, dims: Se
     if not wanted or len(set(grid)) != len(wanted):
         raise ValueError(f"axes must be distinct axes of Z, which has {tuple(dims) or ndim}; got {axes!r}")
     return grid
+
+
+def _masks_for(Z: Any, grid: list[int], pattern: Any) -> Pattern:
+    """Labelled masks in the layout of the grid of ``Z``."""
+    if hasattr(Z, "dims"):
+        dims = [Z.dims[axis] for axis in grid]
+        Z = Z.isel({dim: 0 for dim in Z.dims if dim not in dims}).transpose(*dims)
+    return like(pattern, Z, ("pattern", "Z"))
 
 
 def _proportions(proportion: Proportion) -> tuple[float, float]:

@@ -5,16 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from ..engines.base import Batch
-from .encodings import Censoring, Encoding, Masking, Standardising
-from .layout import to_engine
+from .arrays import FLOAT32_MAX
+from .axes import Axis
+from .dimensions import Geometry
+from .encodings import Encoding, Statistics
+from .layout import Batch, to_engine
 from .scaling import Affine
-from .sets import FLOAT32_MAX, Sets
+from .sets import Sets, Status
+
+SCALE_SAMPLE = 2**16
+"""The most values of a channel that its scale is found from."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class Prepared:
     """A batch, with what the checks against the training data need to know of each of its data sets."""
 
     batch: Batch
-    facts: NDArray[np.float64]
+    conditions: NDArray[np.float64]
     """``(K, 2 + q)``: m, the share that is missing, and X."""
     channels: int
     """The number of leading channels that hold data and not masks."""
@@ -45,95 +51,127 @@ class Inputs:
     set_scale: Affine
     needed_m: int | None = field(default=None, metadata=checks.OPTIONAL)
     """A number of replicates that the network runs on, if it does not run on just any."""
+    axes: tuple[Axis | None, ...] | None = field(default=None, metadata=checks.OPTIONAL)
+    """The labels that training had along each axis of a replicate. Without even this tuple, as in files of release
+    0.1.0, the direction of training is unknown, and coordinates are read whichever way they run."""
+    x_names: tuple[str, ...] | None = field(default=None, metadata=checks.OPTIONAL)
+
+    @property
+    def geometry(self) -> Geometry:
+        upright = self.axes is not None
+        return Geometry(self.replicate, self.ndim, self.dims, self.axes, upright, self.q, self.x_names)
+
+    @property
+    def labels(self) -> tuple[Any, ...] | None:
+        """All that decides the order in which labelled data reach the network, if it has any record of that."""
+        axes = [axis and axis.summary for axis in self.axes or ()]
+        if self.axes is None or not any([*axes, self.dims, self.x_names]):
+            return None
+        return self.dims, *axes, self.x_names
 
     @property
     def masked(self) -> bool:
-        return Masking() in self.encoding
-
-    @property
-    def censoring(self) -> Censoring | None:
-        return next((step for step in self.encoding if isinstance(step, Censoring)), None)
+        return any(step.takes_gaps for step in self.encoding)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """One replicate as the network sees it."""
-        return (*self.replicate[: self.ndim], len(self.data_scale.gain) * (1 + self.masked))
+        no_rows = np.empty((0, len(self.data_scale.gain)), np.float32)
+        return (*self.replicate[: self.ndim], self._finished(no_rows).shape[1])
+
+    @property
+    def extra(self) -> int:
+        """The number of set-level inputs."""
+        return len(self.set_scale.gain)
 
     def blank(self) -> Batch:
         """One data set of zeros, to learn the size of an output from."""
-        rows, extra = np.zeros((1, *self.shape[::-1]), np.float32), np.zeros((1, len(self.set_scale.gain)), np.float32)
-        return Batch(rows, np.ones(1, np.int64), extra)
+        rows = np.zeros((1, *self.shape[::-1]), np.float32)
+        return Batch(rows, np.ones(1, np.int64), np.zeros((1, self.extra), np.float32))
+
+    def unscaled(self) -> Inputs:
+        data_scale = Affine.identity(len(self.data_scale.gain))
+        return replace(self, data_scale=data_scale, set_scale=Affine.identity(self.extra))
+
+    def for_training(self, sets: Sets, rng: np.random.Generator) -> Sets:
+        """With the inputs that training draws for each data set."""
+        per_set = dict(sets.per_set)
+        for step in self.encoding:
+            per_set |= step.draw(len(sets.m), rng)
+        return replace(sets, per_set=per_set, simulated=True)
 
     def scaled_to(self, sample: Sequence[Sets], rng: np.random.Generator) -> Inputs:
-        """With the scales that standardise ``sample``."""
-        encoded = [self._encode(sets, rng) for sets in sample]
-        rows = np.concatenate([np.moveaxis(rows, 1, -1) for rows, *_ in encoded])
-        n = math.prod(rows.shape[:-1])
-        rows = rows[np.unravel_index(rng.integers(n, size=2**16) if n > 2**16 else np.arange(n), rows.shape[:-1])]
-        extra = np.concatenate([extra for *_, extra, _ in encoded])
+        """With the scales that standardise the training data ``sample``."""
+        encoded = [self._encoded(self.for_training(sets, rng)) for sets in sample]
+        extra = np.concatenate([_set_level(sets) for sets in encoded])
+        if extra.size and not self.deepset:
+            raise ValueError("X and Censoring give set-level inputs, which only a DeepSet takes")
+
+        rows = np.concatenate([np.moveaxis(to_engine(sets.rows, self.ndim), 1, -1) for sets in encoded])
+        cells = math.prod(rows.shape[:-1])
+        chosen = rng.integers(cells, size=SCALE_SAMPLE) if cells > SCALE_SAMPLE else np.arange(cells)
+        rows = rows[np.unravel_index(chosen, rows.shape[:-1])]
         return replace(self, data_scale=Affine.standardising(rows), set_scale=Affine.standardising(extra))
 
-    def prepare(self, sets: Sets, rng: np.random.Generator | None = None, largest_m: int | None = None) -> Prepared:
-        """``rng`` is given in training only. The network is told of no m above ``largest_m``."""
-        rows, m, extra, missing = self._encode(sets, rng, largest_m)
-        N, channels = rows.shape[:2]
-        centre, gain = (a.reshape(-1, *[1] * self.ndim) for a in (self.data_scale.centre, self.data_scale.gain))
-        result = np.empty((N, self.shape[-1], *rows.shape[2:]), dtype=np.float32)
+    def prepare(self, sets: Sets, largest_m: float = np.inf) -> Prepared:
+        """The network is told of no m above ``largest_m``."""
+        encoded = self._encoded(sets, largest_m)
+        rows = to_engine(encoded.rows, self.ndim)
+        centre = self.data_scale.centre.reshape(-1, *[1] * self.ndim)
+        gain = self.data_scale.gain.reshape(centre.shape)
+        scaled = np.empty(rows.shape, dtype=np.float32)
         with np.errstate(over="ignore"):  # The check of the summaries refuses what overflows here.
-            np.multiply(rows - centre, gain, out=result[:, :channels], casting="same_kind")
-            extra = ((extra - self.set_scale.centre) * self.set_scale.gain).astype(np.float32)
-        if self.masked:
-            gaps = np.isnan(result[:, :channels])
-            result[:, :channels] = np.where(gaps, 0, result[:, :channels])
-            result[:, channels:] = ~gaps
-        return Prepared(Batch(result, m, extra), np.column_stack([sets.m, missing, sets.X]), channels)
+            np.multiply(rows - centre, gain, out=scaled, casting="same_kind")
+            extra = ((_set_level(encoded) - self.set_scale.centre) * self.set_scale.gain).astype(np.float32)
 
-    def _encode(
-        self, sets: Sets, rng: np.random.Generator | None, largest_m: int | None = None
-    ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-        missing = self._check(sets)
-        if Standardising() in self.encoding:
-            sets = Standardising()(sets)
-        m = sets.m if largest_m is None else np.minimum(sets.m, largest_m)
-        extra = [_statistic(name, sets, m) for name in self.statistics]
-        if self.censoring:
-            sets, more = self.censoring(sets, rng)
-            extra.append(more)
-        if self.masked and "logsamplesize" in self.statistics:  # With gaps, the sample size is m times this share.
-            extra.append(np.log1p(-missing)[:, None])
-        return to_engine(sets.rows, self.ndim), sets.m, np.hstack([*extra, sets.X]), missing
+        conditions = np.empty((len(sets.m), 2 + self.q))
+        conditions[:, 0] = sets.m
+        conditions[:, 1] = encoded.missing
+        conditions[:, 2:] = sets.X
+        return Prepared(Batch(self._finished(scaled), encoded.m, extra), conditions, rows.shape[1])
 
-    def _check(self, sets: Sets) -> NDArray:
-        """Refuse what the network cannot take, and return the share of each data set that is missing."""
-        if sets.X.shape[1] != self.q:
-            raise ValueError(f"the estimator takes {self.q} columns of X, but {sets.name} has {sets.X.shape[1]}")
+    def _finished(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        for step in self.encoding:
+            rows = step.finish(rows)
+        return rows
+
+    def _encoded(self, sets: Sets, largest_m: float = np.inf) -> Sets:
+        self._check_inputs(sets)
+        sets = self._check_values(sets)
+        for step in sorted([*self.encoding, Statistics(self.statistics, largest_m)], key=lambda step: step.stage):
+            sets = step(sets)
+        return sets
+
+    def _check_inputs(self, sets: Sets) -> None:
+        X = sets.X
+        if X.shape[1] != self.q:
+            raise ValueError(f"the estimator takes {self.q} columns of X, but {sets.name} has {X.shape[1]}")
+        for name in sets.per_set:
+            if name != "X" and not any(name in step.takes for step in self.encoding):
+                raise ValueError(f"{name} is for an estimator with the encoding Censoring({name}=...)")
+        if self.q:
+            sets.refuse(np.isnan(X).any(axis=1), "has NaN in its X")
+            sets.refuse((np.abs(X) > FLOAT32_MAX).any(axis=1), "has an X that overflows float32", Status.OUT_OF_RANGE)
         if not self.deepset:
             sets.refuse(sets.m > 1, "has several replicates, but only a DeepSet takes more than one")
-        ranked = self.censoring is not None and self.censoring.tau is not None
-        if sets.tau is not None and not ranked:
-            raise ValueError("tau is for an estimator with the encoding Censoring(tau=...)")
-        limit = np.finfo(np.float64).max if ranked else FLOAT32_MAX
+
+    def _check_values(self, sets: Sets) -> Sets:
+        """Refuse what the network cannot take, and note the share of each data set that is missing."""
+        limit = max((step.largest for step in self.encoding), default=FLOAT32_MAX)
         if -limit <= sets.rows.min() and sets.rows.max() <= limit:
-            return np.zeros(len(sets.m))
+            return sets
         largest = sets.total(np.abs(sets.rows), np.fmax)
-        sets.refuse(np.isinf(largest), "has an infinite value")
-        sets.refuse(largest > limit, f"has a value that overflows float32, whose largest is {FLOAT32_MAX:.2g}")
+        sets.refuse(np.isinf(largest), "has an infinite value", Status.OUT_OF_RANGE)
+        too_large = f"has a value that overflows float32, whose largest is {FLOAT32_MAX:.2g}"
+        sets.refuse(largest > limit, too_large, Status.OUT_OF_RANGE)
+
         missing = sets.total(np.isnan(sets.rows)) / (sets.m * math.prod(self.replicate))
-        if self.censoring:
-            sets.refuse(missing > 0, "has NaN, which cannot be censored or ranked; drop the incomplete replicates")
         if not self.masked:
             sets.refuse(missing > 0, "has NaN or masked values; for gaps, use encoding=Masking() or encodedata")
         sets.refuse(missing == 1, "is wholly missing")
-        return missing
+        return replace(sets, missing=missing)
 
 
-def _statistic(name: str, sets: Sets, m: NDArray) -> NDArray:
-    """One of upstream's fixed summary statistics, ``(K, n)``. A matrix gives its lower triangle, by columns."""
-    if name.endswith("samplesize"):
-        return {"samplesize": m, "logsamplesize": np.log(m), "invsqrtsamplesize": m**-0.5}[name][:, None]
-    correlation = name == "samplecorrelation"
-    with np.errstate(invalid="ignore", divide="ignore"):
-        columns = [z.reshape(len(z), -1, order="F").T for z in sets.split()]
-        matrices = np.array([np.atleast_2d(np.corrcoef(z) if correlation else np.cov(z, bias=True)) for z in columns])
-    sets.refuse(np.isnan(matrices).any(axis=(1, 2)), f"has no {name}: it has gaps or a constant component")
-    return matrices[:, *np.triu_indices(matrices.shape[1], int(correlation))]
+def _set_level(sets: Sets) -> NDArray:
+    """``(K, n)``: what the encodings added, and then X."""
+    return np.column_stack([*(values for _, values in sets.extra), sets.X])

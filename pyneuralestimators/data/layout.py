@@ -7,10 +7,28 @@ those axes reversed is the same memory, and is also the layout that torch's conv
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Batch:
+    """K data sets in the layout of ``to_engine``, end to end, in float32."""
+
+    rows: NDArray[np.float32]
+    m: NDArray[np.int64]
+    X: NDArray[np.float32]
+
+    def spans(self, size: int) -> Iterator[tuple[slice, slice]]:
+        """Nearly equal runs of at most ``size`` data sets, each with the run of its rows."""
+        K, ends = len(self.m), [0, *np.cumsum(self.m).tolist()]
+        count = -(-K // size)
+        for i in range(count):
+            first, last = i * K // count, (i + 1) * K // count
+            yield slice(first, last), slice(ends[first], ends[last])
 
 
 def to_engine(rows: NDArray, ndim: int) -> NDArray:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from .inputs import Inputs, Prepared
-from .sets import Sets
+from .inputs import Prepared
+from .sets import Sets, Status
 
 MILD, GROSS = 1.3, 2.5
 """Scores above these give a warning and an error."""
 
 FEWEST = 50
 """With fewer training data sets than this, there are no scores."""
-
-HINT = "Train on such data, or pass extrapolate=True"
 
 
 class ExtrapolationWarning(UserWarning):
@@ -30,7 +29,7 @@ def summarise(prepared: Prepared) -> NDArray[np.float64]:
     batch = prepared.batch
     values = batch.rows[:, : prepared.channels].astype(np.float64).ravel()
     size = prepared.channels * math.prod(batch.rows.shape[2:])
-    starts, n = (np.cumsum(batch.m) - batch.m) * size, batch.m * size * (1 - prepared.facts[:, 1])
+    starts, n = (np.cumsum(batch.m) - batch.m) * size, batch.m * size * (1 - prepared.conditions[:, 1])
     result = np.empty((len(n), 3))
     with np.errstate(invalid="ignore"):
         result[:, 0] = np.arcsinh(np.add.reduceat(values, starts) / n)
@@ -46,27 +45,28 @@ class Support:
     """The ranges of m, of the missing share and of X in training, and where the summaries of the data lay."""
 
     ranges: NDArray[np.float64]
-    """``(2, 2 + q)``: the least and the greatest of ``Prepared.facts``."""
+    """``(2, 2 + q)``: the least and the greatest of ``Prepared.conditions``."""
     count: int
     typical: NDArray[np.float64] | None
     """``(3, 3)``: the 0.1%, 50% and 99.9% quantiles of ``summarise``."""
 
     @classmethod
-    def of(cls, facts: NDArray, summaries: NDArray) -> Support:
+    def of(cls, conditions: NDArray, summaries: NDArray) -> Support:
         typical = None
         if len(summaries) >= FEWEST:
             typical = np.quantile(summaries, [0.001, 0.5, 0.999], axis=0)
             typical += (typical - typical[1]) * 70 / len(summaries)  # A small sample falls short of these quantiles.
-        return cls(np.array([facts.min(axis=0), facts.max(axis=0)]), len(facts), typical)
+        return cls(np.array([conditions.min(axis=0), conditions.max(axis=0)]), len(conditions), typical)
 
-    def widened(self, facts: NDArray) -> Support:
-        both = np.vstack([self.ranges, facts])
-        return Support(np.array([both.min(axis=0), both.max(axis=0)]), self.count + len(facts), self.typical)
+    def widened(self, conditions: NDArray) -> Support:
+        both = np.vstack([self.ranges, conditions])
+        return Support(np.array([both.min(axis=0), both.max(axis=0)]), self.count + len(conditions), self.typical)
 
     @property
     def largest_m(self) -> int:
         return int(self.ranges[1, 0])
 
+    @cached_property
     def limits(self) -> NDArray[np.float64]:
         """The ranges with a margin: 10% for m, 0.05 for the missing share, a quarter of the range for X."""
         width = self.ranges[1] - self.ranges[0]
@@ -74,14 +74,10 @@ class Support:
         margin[:, 0], margin[:, 1] = 0.1 * self.ranges[:, 0], 0.05
         return self.ranges + [[-1], [1]] * (margin + 5 * width / self.count)  # A few draws fall short of the ends.
 
-    def outside(self, facts: NDArray) -> NDArray[np.bool_]:
-        low, high = self.limits()
-        return (facts < low) | (facts > high)
-
     def scores(self, prepared: Prepared) -> NDArray[np.float64]:
         """How far each data set is from the simulations: 0 at their median, and 1 where 0.1% of them lie beyond."""
         if self.typical is None:
-            return np.zeros(len(prepared.facts))
+            return np.zeros(len(prepared.conditions))
         low, median, high = self.typical
         distance = summarise(prepared) - median
         reach = np.maximum(np.where(distance > 0, high - median, median - low), 0.25)
@@ -89,45 +85,49 @@ class Support:
 
     def check(self, sets: Sets, prepared: Prepared, slack: float = 1) -> NDArray[np.float64]:
         """Refuse data that are clearly unlike the training data, and return the scores, divided by ``slack``."""
-        outside = self.outside(prepared.facts)
-        if outside.any():
-            k, j = np.argwhere(outside)[0]
-            name = ("the sample size m =", "a missing share of", f"X[{j - 2}] =")[min(j, 2)]
-            low, high = self.ranges[:, j]
-            raise ValueError(
-                f"data set {sets.index[k]} of {sets.name} has {name} {prepared.facts[k, j]:.4g}, outside the trained "
-                f"range of {low:.4g} to {high:.4g}. {HINT}"
-            )
+        self._check_conditions(sets, prepared.conditions)
         scores = self.scores(prepared) / slack
-        if scores.max() > GROSS:
-            k = int(np.argmax(scores > GROSS))
+        far = scores > GROSS
+        if far.any():
+            k = int(far.argmax())
             values = sets.split()[k]
-            raise ValueError(
-                f"data set {sets.index[k]} of {sets.name} is far from all the training data (score {scores[k]:.3g}, "
-                f"where simulations stay below {MILD}): its values run from {np.nanmin(values):.4g} to "
-                f"{np.nanmax(values):.4g}. Are they in other units, or is a fill value unmasked? {HINT}"
+            problem = "is far from all the training data"
+            detail = (
+                f"{problem} (score {scores[k]:.3g}, where simulations stay below {MILD}): its values run from "
+                f"{np.nanmin(values):.4g} to {np.nanmax(values):.4g}. Are they in other units, or is a fill value "
+                f"unmasked? {checks.EXTRAPOLATE}"
             )
+            sets.refuse(far, problem, Status.OUT_OF_RANGE, detail)
         return scores
 
+    def _check_conditions(self, sets: Sets, conditions: NDArray) -> None:
+        least, most = self.limits
+        outside = (conditions < least) | (conditions > most)
+        if not outside.any():
+            return
+        too_many_gaps = conditions[:, 1] > most[1]
+        if too_many_gaps.any():
+            j, bad, status = 1, too_many_gaps, Status.TOO_LITTLE_DATA
+        else:
+            j = int(outside.any(axis=0).argmax())
+            bad, status = outside[:, j], Status.OUT_OF_RANGE
+        what, name = [
+            ("an m", "the sample size m ="),
+            ("a missing share", "a missing share of"),
+            ("an X", f"X[{j - 2}] ="),
+        ][min(j, 2)]
+        trained = f"outside the trained range of {self.ranges[0, j]:.4g} to {self.ranges[1, j]:.4g}"
+        detail = f"has {name} {conditions[bad, j][0]:.4g}, {trained}. {checks.EXTRAPOLATE}"
+        sets.refuse(bad, f"has {what} {trained}", status, detail)
 
-def check_tau(inputs: Inputs, tau: NDArray | None, extrapolate: bool) -> None:
-    if tau is None or inputs.censoring is None or inputs.censoring.tau is None:
-        return
-    low, high = np.min(inputs.censoring.tau), np.max(inputs.censoring.tau)
-    invalid = ~((tau >= 0) & (tau < 1))
-    if invalid.any():
-        raise ValueError(f"tau must lie in [0, 1), and the trained range is {low} to {high}; got {tau[invalid][0]}")
-    outside = (tau < low - 1e-6) | (tau > high + 1e-6)
-    if outside.any() and not extrapolate:
-        raise ValueError(f"tau = {tau[outside][0]:g} is outside the trained range of {low:g} to {high:g}. {HINT}")
 
-
-def warn_of_scores(scores: NDArray) -> None:
+def warn_of_scores(scores: NDArray, positions: NDArray | None = None) -> None:
     """Warn of mild cases, unless they are no more than the one in a thousand that chance gives."""
     flagged = np.flatnonzero(scores > MILD)
     if len(flagged) > len(scores) // 200:
+        first = flagged[0] if positions is None else positions[flagged[0]]
         checks.warn(
-            f"{len(flagged)} of {len(scores)} data sets (the first is {flagged[0]}) lie beyond nearly all the "
+            f"{len(flagged)} of {len(scores)} data sets (the first is {first}) lie beyond nearly all the "
             "training data, so their estimates may be poor; outlierscore gives a score for each",
             ExtrapolationWarning,
         )

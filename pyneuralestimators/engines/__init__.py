@@ -5,13 +5,18 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from .base import Network, Plan
-from .probe import Probe
+from ..nn.base import Network
+from .base import Plan, Trainable
+from .julia.runtime import is_live
+from .julia.source import JuliaNetwork
+
+__all__ = ["JuliaNetwork", "build", "choose", "is_live", "set_engine"]
 
 ENGINES = ("julia", "torch")
 VARIABLE = "PYNEURALESTIMATORS_ENGINE"
@@ -27,15 +32,16 @@ def set_engine(engine: str | None) -> None:
     _set = engine if engine is None else checks.choice("engine", engine, ENGINES)
 
 
-def choose(engine: str | None = None, julia_source: bool = False, verbose: bool = True) -> str:
+def choose(engine: str | None = None, networks: Sequence[Network] = (), verbose: bool = True) -> str:
     """The argument; ``set_engine``; the environment variable; Julia if installed; torch if installed; else Julia."""
     global _automatic, _reported
     if engine is not None:
         checks.choice("engine", engine, ENGINES)
-    if julia_source:
-        if engine == "torch":
-            raise ValueError("a network from juliaeval runs only on Julia; got engine='torch'")
-        return "julia"
+    for network in networks:
+        if network.only_engine and engine not in (None, network.only_engine):
+            raise ValueError(f"{network} runs only on {network.only_engine.title()}; got engine={engine!r}")
+        if network.only_engine:
+            return network.only_engine
     if engine or _set:
         return str(engine or _set)
     if os.environ.get(VARIABLE):
@@ -52,17 +58,8 @@ def choose(engine: str | None = None, julia_source: bool = False, verbose: bool 
     return _automatic
 
 
-def build(
-    engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None, probe: Probe | None = None
-) -> Network:
-    """``use_gpu=None`` takes a CUDA device if there is one. The network must give what ``probe`` holds."""
-    network = _build(engine, plan, weights, use_gpu)
-    if probe:
-        probe.check(network, plan)
-    return network
-
-
-def _build(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> Network:
+def build(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> Trainable:
+    """``use_gpu=None`` takes a CUDA device if there is one."""
     if engine == "julia":
         from .julia.engine import FluxNetwork
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..nn.layers import Node, Shape
+from ..data.layout import Batch
+from ..nn.base import Node, Shape
 
 CLIP = 2.0
 """A gradient with a larger Euclidean norm is scaled down to this."""
@@ -29,23 +29,6 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """K data sets in the layout of ``layout.to_engine``, end to end, in float32."""
-
-    rows: NDArray[np.float32]
-    m: NDArray[np.int64]
-    X: NDArray[np.float32]
-
-    def spans(self, size: int) -> Iterator[tuple[slice, slice]]:
-        """Nearly equal runs of at most ``size`` data sets, each with the run of its rows."""
-        K, ends = len(self.m), [0, *np.cumsum(self.m).tolist()]
-        count = -(-K // size)
-        for i in range(count):
-            first, last = i * K // count, (i + 1) * K // count
-            yield slice(first, last), slice(ends[first], ends[last])
-
-
-@dataclass(frozen=True)
 class Objective:
     """A loss. It gives a mean over data sets for each output, or just one, and training minimises their average.
 
@@ -62,16 +45,32 @@ class Objective:
 
     kind: str
     table: NDArray[np.float32]
-    """``(9, outputs)``: shift, gain, offset, linear, logistic, soft, mean and sd, as in ``Link``, then level."""
+    """``(9, outputs)``, with the rows ``ROWS``. All but the last are fields of the ``Link``."""
     source: str = ""
     factor: float = 1.0
     """Multiplies the gradient."""
 
+    ROWS: ClassVar = ("shift", "gain", "offset", "linear", "logistic", "soft", "mean", "sd", "level")
 
-class Network(Protocol):
-    """A plan with weights, on a device."""
+    def row(self, name: str) -> NDArray[np.float32]:
+        return self.table[self.ROWS.index(name)]
 
+
+class Forward(Protocol):
+    """A plan with weights, on a device. An engine that only evaluates needs no more."""
+
+    plan: Plan
     device: str
+
+    def evaluate(self, batch: Batch, pooled: bool = False) -> NDArray[np.float32]:
+        """``(K, outputs)``; the summaries for a mixture, a flow or a ratio. ``pooled`` stops before ``phi``."""
+
+    def conditional(self, summaries: NDArray[np.float32], values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Row by row: a mixture's weights, means and deviations; a flow's inverse at ``values``; or the log ratio."""
+
+
+class Trainable(Forward, Protocol):
+    """One that also takes steps of Adam."""
 
     def weights(self) -> NDArray[np.float32]: ...
 
@@ -81,12 +80,6 @@ class Network(Protocol):
         """The state of Adam, in a form of the engine's choice."""
 
     def set_optimiser(self, state: NDArray[np.float32]) -> None: ...
-
-    def evaluate(self, batch: Batch, pooled: bool = False) -> NDArray[np.float32]:
-        """``(K, outputs)``; the summaries for a mixture, a flow or a ratio. ``pooled`` stops before ``phi``."""
-
-    def conditional(self, summaries: NDArray[np.float32], values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Row by row: a mixture's weights, means and deviations; a flow's inverse at ``values``; or the log ratio."""
 
     def risk(self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int) -> NDArray:
         """The loss, summed over the data sets."""

@@ -8,19 +8,23 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..nn.layers import Shape
-from .base import Batch, Network, Plan
+from ..data.inputs import Inputs
+from ..data.layout import Batch
+from .base import Forward
 
 TOLERANCE = 1e-3
 """The share of the largest output by which engines, devices and versions may differ."""
 
 
-def made_up(shape: Shape, extra: int, m: int | None, K: int = 1) -> Batch:
+def made_up(inputs: Inputs, K: int = 1) -> Batch:
     """K data sets of values that a logarithm or a logit can take. Small replicates come in numbers, for ``cov``."""
-    m = m or min(max(1024 // math.prod(shape), 2), 32)
+    shape = inputs.shape
+    m = inputs.needed_m or min(max(1024 // math.prod(shape), 2), 32)
+    if not inputs.deepset:
+        m = 1
     rng = np.random.default_rng(0)
     rows = rng.uniform(0.1, 0.9, (K * m, *shape[::-1]))
-    X = rng.uniform(0.1, 0.9, (K, extra))
+    X = rng.uniform(0.1, 0.9, (K, inputs.extra))
     return Batch(rows.astype(np.float32), np.full(K, m, np.int64), X.astype(np.float32))
 
 
@@ -34,12 +38,12 @@ class Probe:
     outputs: NDArray[np.float32]
 
     @classmethod
-    def of(cls, network: Network, plan: Plan, batch: Batch, d: int) -> Probe:
+    def of(cls, network: Forward, batch: Batch, d: int) -> Probe:
         theta = np.linspace(0.2, 0.8, d, dtype=np.float32)[None]
-        return cls(batch.rows, batch.X, theta, _outputs(network, plan, batch, theta))
+        return cls(batch.rows, batch.X, theta, _outputs(network, batch, theta))
 
-    def check(self, network: Network, plan: Plan) -> None:
-        outputs = _outputs(network, plan, Batch(self.rows, np.array([len(self.rows)]), self.X), self.theta)
+    def check(self, network: Forward) -> None:
+        outputs = _outputs(network, Batch(self.rows, np.array([len(self.rows)]), self.X), self.theta)
         size = np.abs(self.outputs[np.isfinite(self.outputs)]).max(initial=0.01)
         same_shape = outputs.shape == self.outputs.shape
         if not (same_shape and np.allclose(outputs, self.outputs, rtol=0, atol=TOLERANCE * size, equal_nan=True)):
@@ -51,8 +55,8 @@ class Probe:
             )
 
 
-def _outputs(network: Network, plan: Plan, batch: Batch, theta: NDArray[np.float32]) -> NDArray[np.float32]:
+def _outputs(network: Forward, batch: Batch, theta: NDArray[np.float32]) -> NDArray[np.float32]:
     outputs = network.evaluate(batch)
-    if plan.kind in ("mixture", "flow", "ratio"):
+    if network.plan.kind in ("mixture", "flow", "ratio"):
         return np.hstack([outputs, network.conditional(outputs, theta)])
     return outputs

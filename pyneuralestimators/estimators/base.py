@@ -1,77 +1,113 @@
-"""Estimators: immutable values that describe a network and, once trained, hold its weights."""
+"""What every kind of estimator has, and what the rest of the package may ask of one."""
 
 from __future__ import annotations
 
 import html
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import checks
-from ..data.encodings import Censoring, Encoding, Masking, Standardising
-from ..data.inputs import Inputs
-from ..data.scaling import Link
-from ..data.support import Support
-from ..engines.julia.runtime import is_live
-from ..engines.probe import Probe
-from ..nn import Network
+from .. import checks, engines
+from ..data.bounds import read_bounds
+from ..data.encodings import Encoding, combined
+from ..data.scaling import Affine
+from ..data.sets import Collection
+from ..data.support import prior_edges
+from ..data.tables import Given, default_names
+from ..engines.base import Objective
+from ..nn.base import Network, Node, Slots
+from ..nn.ready import perceptron
+from ..seeds import Generators
+from .fit import HISTORY, Calibration, Fit
+from .link import Link
 
 if TYPE_CHECKING:
     import pandas as pd
 
-HISTORY = ("training_risk", "validation_risk", "learning_rate", "seconds")
+SUMMARIES = 32
+"""The least number of summaries that a ready-made network gives."""
+
+Columns = dict[str, NDArray]
+"""Those of an assessment's table. Each broadcasts to ``(K, d)`` or ``(K, d, levels)``."""
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """What training leaves in an estimator. Weights from ``loadstate`` come with no record of their training."""
+class Run(Protocol):
+    """Runs networks on an engine."""
 
-    weights: NDArray[np.float32]
-    inputs: Inputs
-    link: Link
-    support: Support | None = None
-    edges: NDArray[np.float64] | None = None
-    """From ``support.prior_edges``."""
-    prior: NDArray[np.float64] | None = None
-    """Draws from the prior, which a ratio estimator keeps."""
-    history: NDArray[np.float64] | None = None
-    probe: Probe | None = field(default=None, metadata=checks.OPTIONAL)
+    def __call__(self, estimator: Estimator, data: Collection) -> NDArray[np.float32]:
+        """``(K, outputs)``"""
 
-    def __post_init__(self) -> None:
-        self.weights.flags.writeable = False
+    def conditional(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
+        """The head at each row of ``values``, given the summaries of one data set."""
+
+    def unchecked(self) -> Run:
+        """The same, with no check of the data against those of training."""
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """The conformal adjustment that ``calibrate`` found."""
+@dataclass(frozen=True)
+class Trial:
+    """What ``assess`` was asked."""
 
-    values: NDArray[np.float64]
-    """``(levels, d)`` shifts of quantiles, or ``(K, d)`` sorted errors in units of the bootstrap's deviation."""
-    B: int | None = None
+    data: Collection
+    theta: NDArray[np.float64]
+    names: NDArray[np.object_]
+    probs: Any
+    N: int
+    rng: np.random.Generator
 
 
-class _Display:
-    def _rows(self) -> dict[str, str]:
+class Group:
+    """An estimator, or an ensemble of them. Results come from its ``first`` member's kind, which is given all of it."""
+
+    members: Sequence[Estimator]
+    calibration: Calibration | None
+
+    @property
+    def first(self) -> Estimator:
+        return self.members[0]
+
+    def point(self, run: Run, data: Collection) -> NDArray[np.float64]:
+        """``(K, d)``"""
+        return self.first.point_of(self, run, data)
+
+    def quantiles(self, run: Run, data: Collection, probs: Sequence[float]) -> NDArray[np.float64]:
+        """``(K, d, len(probs))``"""
+        return self.first.quantiles_of(self, run, data, probs)
+
+    def with_calibration(self, calibration: Calibration) -> Self:
+        changed: Any = self
+        return replace(changed, calibration=calibration)
+
+    def rows(self) -> dict[str, str]:
+        """What is shown of it."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join([type(self).__name__, *(f"  {name}: {text}" for name, text in self._rows().items())])
+        return "\n".join([type(self).__name__, *(f"  {name}: {text}" for name, text in self.rows().items())])
 
     def _repr_html_(self) -> str:
         cell = '<{0} style="text-align: left">{1}</{0}>'.format
-        rows = (f"<tr>{cell('th', name)}{cell('td', html.escape(text))}</tr>" for name, text in self._rows().items())
+        rows = (f"<tr>{cell('th', name)}{cell('td', html.escape(text))}</tr>" for name, text in self.rows().items())
         return f"<strong>{type(self).__name__}</strong><table>{''.join(rows)}</table>"
 
 
+G = TypeVar("G", bound=Group)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimator(_Display):
+class Estimator(Group):
     """What all estimators take.
 
-    ``bounds`` has a pair ``(lower, upper)`` for each parameter, with ``None`` or infinity for an open end; no result
-    leaves them. ``encoding`` is one encoding, or a tuple such as ``(Standardising(), Masking())``.
+    Args:
+        network: Layers or a ready-made network from ``nn``, or the result of ``juliaeval``. An untrained estimator of
+            the same kind stands for its network, and for each of its settings that is not given anew.
+        bounds: A pair ``(lower, upper)`` for each parameter, or a dict of them by name, with ``None`` or infinity for
+            an open end. No result leaves them.
+        parameter_names: By default those of ``bounds``, or of the parameters in training.
+        encoding: One encoding, or a tuple such as ``(Standardising(), Masking())``.
     """
 
     network: Network
@@ -82,37 +118,80 @@ class Estimator(_Display):
     fit: Fit | None = None
     calibration: Calibration | None = None
 
+    kind: ClassVar[str]
+    """Its name in an assessment."""
+    functions: ClassVar[tuple[str, ...]] = ()
+    """The public functions that take this kind, beyond those that take any."""
+    axis: ClassVar[str] = "parameter"
+    """What the last axis of an estimate runs over."""
+    holds_back: ClassVar[bool] = False
+    """Whether training ends with ``finished``, on simulations that it has not seen."""
+
+    def __new__(cls, network: Any = None, **given: Any) -> Self:
+        self = super().__new__(cls)
+        if isinstance(network, Estimator):  # Only here can a setting that was left out be told from its default.
+            vars(self)["_given"] = given
+        return self
+
     def __post_init__(self) -> None:
-        if isinstance(self.network, Estimator) and type(self.network) is type(self) and self.network.fit is None:
-            checks.settle(self, network=self.network.network)
+        if isinstance(self.network, Estimator):
+            self._unwrap(self.network, vars(self).pop("_given"))
         if not isinstance(self.network, Network):
             raise TypeError(f"network must come from pyneuralestimators.nn or juliaeval; got {type(self.network)}")
-        bounds, names = self.bounds, self.parameter_names
-        if isinstance(bounds, Mapping):
-            names = tuple(bounds) if names is None else names
-            if not set(bounds) <= set(names):
-                raise ValueError(f"bounds names {tuple(bounds)}, but the parameters are {tuple(names)}")
-            bounds = [bounds.get(name, (None, None)) for name in names]
-        names = None if names is None else checks.names("parameter_names", names)
-        bounds = None if bounds is None else checks.bounds(bounds)
+        names = self.parameter_names
+        if names is not None:
+            names = checks.names("parameter_names", names)
+        bounds, names = read_bounds(self.bounds, names)
+        if bounds is not None:
+            bounds = checks.bounds(bounds)
         if bounds and names and len(bounds) != len(names):
             raise ValueError(f"bounds has {len(bounds)} pairs for the {len(names)} parameters {names}")
         checks.settle(self, bounds=bounds, parameter_names=names)
-        steps = self.encodings
-        if not all(isinstance(step, Encoding) for step in steps):
-            raise TypeError(f"encoding must be Masking(), Standardising() or Censoring(...); got {self.encoding!r}")
-        if len(steps) > 1 and (len(steps) > 2 or set(steps) != {Masking(), Standardising()}):
-            raise ValueError(f"of the encodings, only Standardising() and Masking() combine; got {steps}")
+        combined(self.encoding)
+
+    def _unwrap(self, inner: Estimator, given: dict[str, Any]) -> None:
+        if type(inner) is not type(self) or inner.fit is not None:
+            state = "a trained" if inner.fit else "an untrained"
+            raise TypeError(
+                f"network must come from pyneuralestimators.nn or juliaeval, or be an untrained {type(self).__name__}; "
+                f"got {state} {type(inner).__name__}"
+            )
+        shared = {field.name for field in fields(Estimator)}
+        for name in (field.name for field in fields(self) if field.init and field.name != "network"):
+            own = getattr(inner, name)
+            if name not in given:
+                checks.settle(self, **{name: own})
+            elif inner.network.has_head and name not in shared and not np.array_equal(given[name], own):
+                raise ValueError(f"the Julia source fixes {name}={own!r}; change it there")
+        names = given.get("parameter_names")
+        if "bounds" not in given and inner.bounds and names is not None and set(names) == set(inner.names):
+            checks.settle(self, bounds=dict(zip(inner.names, inner.bounds, strict=True)))
+        checks.settle(self, network=inner.network)
+
+    # What it is
 
     @property
-    def encodings(self) -> tuple[Masking | Standardising | Censoring, ...]:
-        steps = self.encoding
-        return () if steps is None else tuple(steps) if isinstance(steps, tuple | list) else (steps,)
+    def members(self) -> tuple[Estimator, ...]:  # type: ignore[override]
+        return (self,)
+
+    @property
+    def encodings(self) -> tuple[Encoding, ...]:
+        return combined(self.encoding)
 
     @property
     def names(self) -> tuple[str, ...]:
         """The labels of the last axis of ``estimate``."""
         return tuple(self.parameter_names or ())
+
+    @property
+    def limits(self) -> NDArray[np.float64]:
+        """The bounds as ``(d, 2)``, infinite where there are none."""
+        return np.array(self.bounds or [(-np.inf, np.inf)] * len(self.names))
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """The levels of the quantiles that it was made for."""
+        return ()
 
     @property
     def trained(self) -> Fit:
@@ -127,17 +206,16 @@ class Estimator(_Display):
 
         return pd.DataFrame(self.trained.history, columns=HISTORY).rename_axis("epoch")
 
-    def _rows(self) -> dict[str, str]:
+    def rows(self) -> dict[str, str]:
         network = repr(self.network)
         rows = {"network": network if len(network) <= 90 else f"{network[:87]}..."}
         if self.names:
             limits = [f" in [{low:g}, {high:g}]" for low, high in self.bounds or ()] or [""] * len(self.names)
-            text = ", ".join(name + limit for name, limit in zip(self.names, limits, strict=True))
-            rows["models" if isinstance(self, ModelClassifier) else "parameters"] = text
+            rows[f"{self.axis}s"] = ", ".join(name + limit for name, limit in zip(self.names, limits, strict=True))
         if self.encodings:
             rows["encoding"] = ", ".join(map(repr, self.encodings))
-        if isinstance(self, QuantileEstimator):
-            rows["levels"] = ", ".join(map(str, self.probs)) + (" (calibrated)" if self.calibration else "")
+        if self.levels:
+            rows["levels"] = ", ".join(map(str, self.levels)) + (" (calibrated)" if self.calibration else "")
         if self.fit is None:
             return rows | {"training": "none yet"}
         rows |= {"weights": f"{self.fit.weights.size:,}", "replicate": str(self.fit.inputs.replicate)}
@@ -147,133 +225,154 @@ class Estimator(_Display):
             rows["training"] = f"{len(self.fit.history) - 1} epochs, validation risk {self.fit.history[:, 1].min():.4g}"
         return rows
 
+    # The truth that it is trained and assessed on
 
-class PointEstimator(Estimator):
-    """A neural Bayes estimator: ``network`` maps a data set to d estimates, and the loss is chosen in ``train``.
+    def truth(self, theta: Any, name: str) -> Given:
+        """How the reader is to take ``theta``."""
+        return Given(theta, name, self.parameter_names, len(self.bounds) if self.bounds else None)
 
-    Examples:
-        >>> from pyneuralestimators import nn
-        >>> PointEstimator(nn.mlp(), bounds={"sigma": (0, None)})
-        PointEstimator
-          network: mlp(width=32, depth=3)
-          parameters: sigma in [0, inf]
-          training: none yet
-    """
+    def with_names(self, names: Sequence[str] | None, d: int) -> Self:
+        """With the names that its parameters came with, if it has none."""
+        return self if self.names else replace(self, parameter_names=names or default_names(d))
 
+    def check_truth(self, theta: NDArray, name: str, bounded: bool = True) -> None:
+        if not (bounded and self.bounds):
+            return
+        low, high = ends = self.limits.T
+        slack = 1e-7 * np.where(np.isfinite(ends), np.abs(ends), 0)  # Rounding to float32 may cross a bound.
+        outside = (theta < low - slack[0]) | (theta > high + slack[1])
+        if outside.any():
+            k, j = np.argwhere(outside)[0]
+            raise ValueError(
+                f"{name} has {self.names[j]} = {theta[k, j]:g} for data set {k}, outside its bounds {self.bounds[j]}"
+            )
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class QuantileEstimator(Estimator):
-    """Marginal posterior quantiles at the levels ``probs``, which cannot cross.
-
-    ``network`` gives summaries, of any number, and a dense network for each level follows it.
-    """
-
-    probs: Sequence[float] = (0.025, 0.5, 0.975)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.settle(self, probs=checks.levels(self.probs, 2 if isinstance(self, IntervalEstimator) else None))
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class IntervalEstimator(QuantileEstimator):
-    """Marginal credible intervals between the two posterior quantiles ``probs``. ``network`` gives summaries."""
-
-    probs: Sequence[float] = (0.025, 0.975)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PosteriorEstimator(Estimator):
-    """The whole posterior, as a distribution ``q`` that depends on the summaries that ``network`` gives.
-
-    ``q="GaussianMixture"`` has ``num_components`` components with diagonal covariances. ``q="NormalisingFlow"`` has
-    ``num_coupling_layers`` affine coupling layers, and needs two parameters or more.
-    """
-
-    q: str = "GaussianMixture"
-    num_components: int = 10
-    num_coupling_layers: int = 6
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.choice("q", self.q, ("GaussianMixture", "NormalisingFlow"))
-        for name in ("num_components", "num_coupling_layers"):
-            checks.settle(self, **{name: checks.integer(name, getattr(self, name))})
-
-
-class RatioEstimator(Estimator):
-    """The likelihood-to-evidence ratio ``p(Z | θ) / p(Z)``, from θ and the summaries that ``network`` gives."""
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModelClassifier(Estimator):
-    """The posterior probability of each of ``models``, given by name. In training, θ is a label from 0 to M − 1."""
-
-    models: Sequence[str]
-    bounds: None = field(default=None, init=False)
-    parameter_names: None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.settle(self, models=checks.names("models", self.models))
-        if len(self.models) < 2:
-            raise ValueError(f"models must name two models or more; got {self.models}")
+    # Its network
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.models)
+    def head_kind(self) -> str:
+        """The name that the engines know its last layers by."""
+        return self.kind
+
+    @property
+    def parts(self) -> int:
+        """The most of anything that its head repeats."""
+        return max(len(self.names), len(self.levels))
+
+    def outputs(self) -> int:
+        """The number that a ready-made network is to give."""
+        return max(SUMMARIES, 2 * len(self.names))
+
+    def head(self, summaries: int, slots: Slots) -> Node | None:
+        """Upstream's default layers after the summaries, in the order of its fields, so that states carry over."""
+        raise NotImplementedError
+
+    def expected_outputs(self) -> int | None:
+        """The number that a network must give if no head is put after it, or ``None`` for any."""
+        return None
+
+    def output_activation(self) -> str:
+        """What constrains the outputs that stand for parameters."""
+        return self.network.last_activation if self.network.has_head else "identity"
+
+    def link(self, theta: NDArray | None) -> Link:
+        """The link that takes ``theta`` to unit scale, as far as the last activation allows."""
+        d, activation = len(self.names), self.output_activation()
+        if theta is None or activation not in ("identity", "softplus", "relu", "abs2"):
+            scale = Affine.identity(d)
+        elif activation == "identity":
+            scale = Affine.standardising(theta)
+        else:  # Zero must stay at zero.
+            scale = Affine(np.zeros(d), 1 / np.maximum(np.abs(theta).mean(axis=0), 1e-300))
+        return Link.onto(self.limits, self.network.output_scale(scale), self.squashes(activation), theta)
+
+    def squashes(self, activation: str) -> bool:
+        """Whether the link maps the outputs into the bounds, and does not merely clip them."""
+        return activation == "identity"
+
+    # Its training
+
+    def objective(self, loss: Any) -> tuple[Objective, NDArray | float]:
+        """The objective, and the factors that take its risks to the units of the parameters."""
+        if loss is not None:
+            raise ValueError(f"a {type(self).__name__} has its own loss; loss= is for a PointEstimator")
+        return self.own_objective()
+
+    def own_objective(self) -> tuple[Objective, NDArray | float]:
+        raise NotImplementedError
+
+    def target(self, theta: NDArray, rng: np.random.Generator) -> NDArray:
+        """The ``y`` of the objective."""
+        raise NotImplementedError
+
+    def of_prior(self, theta: NDArray, draw: Callable[[int], NDArray]) -> dict[str, Any]:
+        """The fields of ``Fit`` that record the prior, from the sample ``theta`` or from what ``draw`` gives."""
+        return {"edges": prior_edges(theta)}
+
+    def finished(self, group: G, run: Run, held_back: Iterable[tuple[NDArray, Collection]]) -> G:
+        return group
+
+    # Its results. ``group`` is the estimator itself, or an ensemble that it is the first of.
+
+    def point_of(self, group: Group, run: Run, data: Collection) -> NDArray[np.float64]:
+        raise NotImplementedError
+
+    def quantiles_of(self, group: Group, run: Run, data: Collection, probs: Sequence[float]) -> NDArray[np.float64]:
+        raise NotImplementedError
+
+    def sampler(self, group: Group, grid: Any, logprior: Any) -> Sampler:
+        raise NotImplementedError
+
+    def calibrated(self, group: G, run: Run, theta: NDArray, data: Collection, B: int) -> G:
+        raise NotImplementedError
+
+    def assessed(self, group: Group, run: Run, trial: Trial) -> tuple[Columns, NDArray | None]:
+        """The columns of its table after m, k and j, and any draws ``(K, N, d)``."""
+        raise NotImplementedError
+
+    def interval_levels(self, probs: Any) -> tuple[float, ...]:
+        """``probs``, or by default its outer levels, or those of a 95% interval."""
+        own = self.levels or (0.025, 0.975)
+        return checks.levels(sorted({own[0], own[-1]}) if probs is None else probs, 2)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Ensemble(_Display):
-    """Estimators of one kind whose results are averaged; posterior draws are pooled.
-
-    ``train`` gives each member its own seed, so ``Ensemble([estimator] * 5)`` makes five different networks.
-    """
-
-    members: Sequence[Estimator]
-    _: KW_ONLY
-    calibration: Calibration | None = None
-
-    def __post_init__(self) -> None:
-        members = tuple(self.members) if isinstance(self.members, Sequence) else ()
-        if not members or not all(isinstance(member, Estimator) for member in members):
-            raise TypeError(f"Ensemble takes a list of estimators; got {self.members!r}")
-        for k, member in enumerate(members):
-            for what, value in _contract(member).items():
-                first = _contract(members[0])[what]
-                if value != first:
-                    raise ValueError(f"members 0 and {k} of the ensemble differ in their {what}: {first} and {value}")
-        checks.settle(self, members=members)
-
-    def _rows(self) -> dict[str, str]:
-        rows = {name: text for name, text in self.members[0]._rows().items() if name not in ("weights", "training")}
-        trained = "" if self.members[0].fit else ", untrained"
-        return {"members": f"{len(self.members)} × {type(self.members[0]).__name__}{trained}"} | rows
+Sampler = Callable[[Run, Collection, int, Generators], Iterator[NDArray[np.float64]]]
+"""Gives N draws ``(N, d)`` for each data set in turn."""
 
 
-def _contract(member: Estimator) -> dict[str, Any]:
-    return {
-        "kind": type(member).__name__,
-        "names": member.names,
-        "bounds": member.bounds,
-        "levels": getattr(member, "probs", None),
-        "encoding": member.encodings,
-        "trained replicate shape": member.fit and member.fit.inputs.replicate,
-    }
+def dense_head(inputs: int, outputs: int, slots: Slots) -> Node:
+    """The layers that upstream's heads are made of."""
+    return perceptron(outputs, 128, 2).resolve((inputs,), slots)[0]
 
 
-def members_of(estimator: Any, *kinds: type[Estimator], function: str = "") -> tuple[Estimator, ...]:
-    """The members of an ensemble, or the one estimator, checked to be of a kind that ``function`` takes."""
-    members = tuple(estimator.members) if isinstance(estimator, Ensemble) else (estimator,)
-    if is_live(estimator):
+def interval_columns(ends: NDArray, levels: Sequence[float]) -> Columns:
+    """From the quantiles ``(K, d, 2)``."""
+    low, high = levels
+    return {"lower": ends[..., 0], "upper": ends[..., 1], "α": np.array([round(1 - high + low, 12)])}
+
+
+def kinds(base: type[Estimator] = Estimator) -> Iterator[type[Estimator]]:
+    """This package's kinds of estimator."""
+    for kind in base.__subclasses__():
+        if "kind" in vars(kind) and kind.__module__.startswith(f"{__package__}."):
+            yield kind
+        yield from kinds(kind)
+
+
+def accepted(estimator: Any, function: str) -> Group:
+    """``estimator``, checked to be an estimator or ensemble of a kind that the public ``function`` takes."""
+    if engines.is_live(estimator):
         raise TypeError(
-            f"{function or 'this function'} takes no Julia object; ne.jl has the functions for those. For ne.train, "
-            "make a point, interval, marginal quantile, posterior or ratio estimator with juliaeval"
+            f"{function} takes no Julia object; ne.jl has the functions for those. For ne.train, make a point, "
+            "interval, marginal quantile, posterior or ratio estimator with juliaeval"
         )
-    if not isinstance(members[0], kinds or Estimator):
-        wanted = " or ".join(kind.__name__ for kind in kinds) or "estimator"
-        article = "an" if wanted[0] in "Ie" else "a"
-        got = type(members[0]).__name__
-        raise TypeError(f"{function or 'this function'} takes {article} {wanted}, or an Ensemble of them; got {got}")
-    return members
+    is_ours = isinstance(estimator, Group)
+    if is_ours and function in estimator.first.functions:
+        return estimator
+    wanted = " or ".join(kind.__name__ for kind in kinds() if function in kind.functions)
+    if is_ours and not wanted:
+        return estimator
+    wanted = wanted or "estimator"
+    article = "an" if wanted[0] in "Ie" else "a"
+    got = type(estimator.first if is_ours else estimator).__name__
+    raise TypeError(f"{function} takes {article} {wanted}, or an Ensemble of them; got {got}")

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
-from ..data import labelled
-from ..data.gaps import gaps_as_nan, is_list_of_data_sets
-from ..estimators.base import Ensemble, Estimator, PointEstimator, members_of
+from ..data.arrays import ShapeError, gaps_as_nan, is_list_of_data_sets
+from ..data.bounds import read_bounds
+from ..data.single import as_trained, completions
+from ..data.tables import Given, Rows, table, vector
 from ..evaluation import Options
-from ..interop.inference import is_network, point_estimate, upstream_options
 from ..progress import bar
-from .estimate import estimate_completions
+from .convergence import examine
+from .maximisation import Maximiser, maximiser
 
 Array = NDArray[np.float64]
 ConditionalSimulator = Callable[[Any, Array, np.random.Generator, int], ArrayLike]
-
-_MIN_WINDOW = 6  # iterates needed before any judgement
-_MIN_NOISY_WINDOW = 15  # and before their scatter can pass for Monte Carlo noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +87,7 @@ def EM(
         >>> result.estimate.round(1), result.converged
         (array([5.]), True)
     """
-    if is_network(estimator):
-        estimator, options = functools.partial(_live_estimate, estimator, upstream_options(options)), {}
-    if options and callable(estimator):
-        raise TypeError(f"unexpected keyword {next(iter(options))!r} for EM with an analytic estimator")
+    step = maximiser(estimator, options)
     for name, count in {"nsims": nsims, "niterations": niterations, "nconsecutive": nconsecutive}.items():
         checks.integer(name, count)
     checks.integer("burnin", burnin, 0)
@@ -101,32 +95,25 @@ def EM(
         raise ValueError(f"tolerance must be finite and 0 or more; got {tolerance!r}")
     if not callable(simulateconditional):
         raise TypeError(f"simulateconditional must be a function (Z, theta, rng, nsims); got {simulateconditional!r}")
-    if not callable(estimator) and not isinstance(estimator, Estimator | Ensemble):
-        raise TypeError(f"estimator must be a neural estimator or a function (Z_completed, theta); got {estimator!r}")
-    names = None if callable(estimator) else members_of(estimator, PointEstimator, function="EM")[0].names
     several = is_list_of_data_sets(Z)
     data_sets = list(Z) if several else [Z]
     if not data_sets:
         raise ValueError("Z is an empty list; EM needs at least one data set")
-    if not callable(estimator):
-        data_sets = [_in_trained_order(z, members_of(estimator)[0], options) for z in data_sets]
+    starts, names = _starts(theta_0, len(data_sets), step.names)
     entropy = None if seed is None else int(np.random.default_rng(seed).integers(2**63))
-    runs = [
-        _Run(z, f"data set {k}" if several else "Z", start, entropy)
-        for k, (z, start) in enumerate(zip(data_sets, _starts(theta_0, len(data_sets), names), strict=True))
-    ]
-
-    d = len(runs[0].estimate)
-    limits = np.transpose(checks.bounds([(None, None)] * d if bounds is None else bounds))
-    if limits.shape != (2, d):
-        raise ValueError(f"bounds must have a pair for each of the {d} parameters; got {bounds!r}")
+    runs = []
+    for k, (z, start) in enumerate(zip(data_sets, starts, strict=True)):
+        name = f"data set {k}" if several else "Z"
+        z = as_trained(z, step.geometry, options.get("dims"), name, checked=not options.get("extrapolate"))
+        runs.append(_Run(z, name, start, entropy))
+    limits = _limits(bounds, names, starts.shape[1])
 
     active = [run for run in runs if not run.observed.all()]
     with bar("EM", "iteration", niterations, shown=bool(verbose and active)) as progress:
         for iteration in range(1, niterations + 1):
             if not active:
                 break
-            _maximise(estimator, active, lambda run: run.complete(simulateconditional, nsims), limits, options)
+            _maximise(step, active, lambda run: run.complete(simulateconditional, nsims), limits, names)
             if tolerance > 0 or iteration > niterations - nconsecutive:
                 for run in active:
                     run.judge(burnin, tolerance, nconsecutive)
@@ -138,8 +125,8 @@ def EM(
 
     if whole := [run for run in runs if run.observed.all()]:
         if replicate_ndim is None:
-            replicate_ndim = _replicate_ndim(estimator, runs)
-        _maximise(estimator, whole, lambda run: run.copies(nsims, replicate_ndim), limits, options)
+            replicate_ndim = _replicate_ndim(step, runs)
+        _maximise(step, whole, lambda run: run.copies(nsims, replicate_ndim), limits, names)
         for run in whole:
             run.converged, run.estimate, run.standard_error = True, run.path[-1], np.zeros_like(run.path[-1])
 
@@ -190,7 +177,7 @@ class _Run:
             raise
         if len(self.path) == 1 and not np.array_equal(gaps_as_nan(self.Z, self.name), self.values, equal_nan=True):
             raise ValueError(f"simulateconditional wrote into {self.name}; it must fill the gaps of a copy")
-        completed = gaps_as_nan(drawn, f"the result of simulateconditional {where}")
+        completed = completions(drawn, self.Z, f"the result of simulateconditional {where}")
 
         shape = self.values.shape
         bare, stacked = (nsims, *shape), (nsims * shape[0], *shape[1:])
@@ -226,21 +213,16 @@ class _Run:
         return np.concatenate([self.values[None] if bare else self.values] * nsims)
 
     def judge(self, burnin: int, tolerance: float, nconsecutive: int) -> None:
-        self.estimate, self.standard_error, settled = _examine(np.array(self.path), burnin, tolerance)
+        self.estimate, self.standard_error, settled = examine(np.array(self.path), burnin, tolerance)
         self.streak = self.streak + 1 if settled else 0
         self.converged = self.streak >= nconsecutive
 
 
-def _maximise(
-    estimator: Any, runs: list[_Run], complete: Callable[[_Run], Array], limits: Array, options: Options
-) -> None:
-    """The M-step: add an iterate to each run. A network takes all the data sets at once."""
-    if callable(estimator):
-        estimates: Any = (estimator(complete(run), run.path[-1].copy()) for run in runs)
-    else:
-        estimates = estimate_completions(estimator, [complete(run) for run in runs], **options)
+def _maximise(step: Maximiser, runs: list[_Run], complete: Callable[[_Run], Array], limits: Array, names: Any) -> None:
+    """The M-step: add an iterate to each run."""
+    estimates = step((complete(run) for run in runs), [run.path[-1].copy() for run in runs])
     for run, estimate in zip(runs, estimates, strict=True):
-        theta = np.array(estimate, dtype=np.float64).ravel()
+        theta = vector(estimate, "the estimator's result", names)
         if theta.shape != run.path[0].shape or not np.isfinite(theta).all():
             raise ValueError(
                 f"the estimator must return {len(run.path[0])} finite values, as theta_0 has; got {estimate!r} "
@@ -249,101 +231,30 @@ def _maximise(
         run.path.append(np.clip(theta, *limits))
 
 
-class _Verdict(NamedTuple):
-    estimate: Array
-    standard_error: Array
-    settled: bool
-
-
-def _examine(path: Array, burnin: int, tolerance: float) -> _Verdict:
-    """Judge the iterates ``(L + 1, d)``, by the later half of them.
-
-    Near its limit θ*, a parameter follows θ' − θ* = rate · (θ − θ*) + noise. A small step proves nothing, since noise
-    can make one and a rate near 1 makes many. So that line is fitted. A parameter is settled if its rate is
-    clearly under 1 and it is
-
-    - *close*: its distance to θ*, with two standard errors to spare, is within the tolerance; or
-    - *stationary*: the window shows no more trend than the noise explains, and the start has been forgotten.
-    """
-    L = len(path) - 1
-    window = path[max(burnin, L // 2) + 1 :]
-    if len(window) < _MIN_WINDOW:
-        return _Verdict(path[-1], np.full_like(path[-1], np.nan), False)
-
-    fitted = path[max(burnin, L // 4) :]
-    n = len(fitted) - 1
-    x, y = fitted[:-1] - fitted[:-1].mean(axis=0), fitted[1:] - fitted[1:].mean(axis=0)
-    rounding = 1e-14 * np.abs(fitted).max(axis=0) + 1e-150
-    spread = (x**2).sum(axis=0) + rounding**2
-    rate = (x * y).sum(axis=0) / spread
-    noise = np.sqrt(((y - rate * x) ** 2).sum(axis=0) / (n - 2))
-    rate_error = noise / np.sqrt(spread)
-    # Least squares puts the rate of a short noisy series too low, by about (1 + 3 rate) / n.
-    pull = np.clip(1 - rate - np.clip((1 + 3 * rate) / n, 0, rate_error), 1 / n, 2)
-
-    def mean_error(count: int) -> Array:
-        return noise / pull / np.sqrt(np.maximum(count, 2 / pull - 1))
-
-    def drifts(iterates: Array) -> NDArray[np.bool_]:
-        half = len(iterates) // 2
-        change = iterates[-half:].mean(axis=0) - iterates[:half].mean(axis=0)
-        return np.abs(change) > 2 * np.sqrt(2) * mean_error(half) + rounding
-
-    averaged = window
-    while len(averaged) > 1 and drifts(averaged).any():
-        averaged = averaged[len(averaged) // 2 :]
-    estimate, drifting = averaged.mean(axis=0), drifts(window)
-
-    # The Dickey–Fuller test that the rate is under 1. It is repeated every iteration, so early passes must be clearer.
-    reverting = 1 - rate > (2.3 + 55 / n) * rate_error
-    limit = fitted[:-1].mean(axis=0) + (fitted[-1] - fitted[0]) / n / np.maximum(1 - rate, 1e-12)
-    limit_error = noise / np.sqrt(n) / np.maximum(1 - rate - 2 * rate_error, 1e-12)
-    distance = np.abs(estimate - limit) + 2 * limit_error
-    # A slow drift can hide behind a fast one, so any trend that remains must itself be dying out.
-    third = len(window) // 3
-    levels = window[-3 * third :].reshape(3, third, -1).mean(axis=1)
-    early, late = np.abs(np.diff(levels, axis=0))
-    to_come = late**2 / np.maximum(early - late, rounding) - np.abs(estimate - levels[-1])
-    distance = np.where(drifting, np.maximum(distance, to_come), distance)
-
-    # Nothing is relatively close to zero, so a parameter bound for there is measured against where it has been.
-    vanishing = np.abs(limit) <= 2 * limit_error + 0.01 * np.abs(estimate)
-    scale = np.maximum(np.abs(estimate), vanishing * 0.01 * np.abs(path[burnin:]).max(axis=0))
-    allowed = tolerance * scale + rounding
-    cycling = (rate < -0.9) & (np.ptp(window, axis=0) > allowed)
-
-    # What the fitted line says is left of the start in the window's mean; too little to see is not yet negligible.
-    ages = np.arange(len(fitted) - len(window), len(fitted))[:, None]
-    lean = np.abs(fitted[0] - limit) * (np.clip(rate, 0, 1) ** ages).mean(axis=0)
-    stationary = (len(window) >= _MIN_NOISY_WINDOW) & ~drifting & (lean <= mean_error(len(window)) / 4)
-    settled = reverting & ~cycling & ((distance <= allowed) | stationary)
-    return _Verdict(estimate, mean_error(len(averaged)), bool(settled.all()))
-
-
-def _live_estimate(estimator: Any, options: dict[str, Any], completed: NDArray, theta: NDArray) -> NDArray:
-    """The M-step by a Julia estimator from ``jl``."""
-    return point_estimate(estimator, [completed], None, **options)[0]
-
-
-def _in_trained_order(Z: Any, estimator: Estimator, options: Options) -> Any:
-    """Completions are plain arrays, so labelled data are first put in the order that the network reads."""
-    if not labelled.is_labelled(Z):
-        return Z
-    inputs = estimator.trained.inputs
-    return Z.transpose(..., *labelled.data_dims(Z, inputs.replicate, inputs.dims, options.get("dims")))
-
-
-def _replicate_ndim(estimator: Any, runs: list[_Run]) -> int | None:
+def _replicate_ndim(step: Maximiser, runs: list[_Run]) -> int | None:
     """The number of axes of a replicate, if the simulator has shown it or the estimator knows it."""
-    shape = None if callable(estimator) else members_of(estimator)[0].trained.inputs.replicate
     shown = (run.replicate_ndim for run in runs if run.replicate_ndim is not None)
-    return next(shown, None if shape is None else len(shape))
+    return next(shown, step.geometry.rank if step.geometry else None)
 
 
-def _starts(theta_0: ArrayLike, K: int, names: tuple[str, ...] | None) -> Array:
-    starts = np.array(theta_0, dtype=np.float64, ndmin=2)
-    if starts.ndim != 2 or len(starts) not in (1, K) or starts.size == 0 or not np.isfinite(starts).all():
-        raise ValueError(f"theta_0 must be finite, and shaped (d,) or ({K}, d); got {theta_0!r}")
-    if names and starts.shape[1] != len(names):
-        raise ValueError(f"theta_0 must have a value for each of {names}; got {theta_0!r}")
-    return np.repeat(starts, K // len(starts), axis=0)
+def _starts(theta_0: Any, K: int, names: tuple[str, ...] | None) -> tuple[Array, tuple[str, ...] | None]:
+    """``(K, d)``, and the names of the parameters, which ``theta_0`` can supply."""
+    expected = f"a value for each of {names}, " if names else ""
+    problem = f"theta_0 must have {expected}only finite values, and the shape (d,) or ({K}, d); got {theta_0!r}"
+    try:
+        found = table(Given(theta_0, "theta_0", names, shared=True), Rows.plain(K if np.ndim(theta_0) == 2 else 1))
+    except ShapeError:
+        raise ValueError(problem) from None
+    starts = np.array(found.values, dtype=np.float64, ndmin=2)
+    if starts.ndim != 2 or len(starts) not in (1, K) or not np.isfinite(starts).all():
+        raise ValueError(problem)
+    return np.repeat(starts, K // len(starts), axis=0), names or found.names
+
+
+def _limits(bounds: Any, names: tuple[str, ...] | None, d: int) -> Array:
+    """``(2, d)``"""
+    pairs, _ = read_bounds([(None, None)] * d if bounds is None else bounds, names)
+    limits = np.transpose(checks.bounds(pairs))
+    if limits.shape != (2, d):
+        raise ValueError(f"bounds must have a pair for each of the {d} parameters; got {bounds!r}")
+    return limits

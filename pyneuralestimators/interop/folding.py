@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from ..data.layout import join_weights, split_weights
 from ..data.scaling import Affine
 from ..engines.base import Plan
-from ..estimators.base import Estimator, ModelClassifier
-from ..nn.layers import Node
+from ..estimators import Estimator
+from ..nn.base import Node
 
 HINT = "train it with standardise=False"
 
@@ -30,7 +30,7 @@ def folded(estimator: Estimator, plan: Plan) -> tuple[NDArray[np.float32], bool]
     shift, gain = (link.shift, link.gain) if compress else (link.mean, link.sd)
     if plan.kind == "ratio":
         _inputs(plan.head["theta"] if plan.head else summary, Affine(link.mean, 1 / link.sd), arrays)
-    elif not isinstance(estimator, ModelClassifier) and (shift.any() or (gain != 1).any()):
+    elif shift.any() or (gain != 1).any():
         last = summary.get("phi", summary)
         while last["type"] == "Chain":
             last = last["layers"][-1]

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from ..data import labelled
-from ..data.sets import numbers
+from ..data import results
+from ..data.single import renamed
+from ..data.tables import PARAMETER, default_names
 from ..engines.julia.engine import has_cuda
 from ..engines.julia.runtime import call, is_live
 from .datasets import Input, Reader, record_of
@@ -34,8 +35,14 @@ def is_network(value: Any) -> bool:
     return is_live(value) and bool(call("is_network", value))
 
 
+def kind_of(estimator: Any) -> str:
+    """Its kind, as an assessment names it."""
+    name = call("member_kind", estimator).removesuffix("Estimator").lower()
+    return {"conditional": "quantile", "piecewise": "point"}.get(name, name)
+
+
 def draws_posterior(estimator: Any) -> bool:
-    return call("member_kind", estimator) in ("PosteriorEstimator", "RatioEstimator")
+    return kind_of(estimator) in ("posterior", "ratio")
 
 
 def upstream_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,6 +105,8 @@ def bootstrap(
     data = Reader(estimator, dims)(Z)
     if data.K > 1:
         return apply("estimate", estimator, data, **keywords).reshape(data.K, -1)
+    if blocks is not None and data.data:
+        blocks = data.data.per_replicate(blocks, "blocks")
     labels = np.arange(call("count_replicates", data.value)) if blocks is None else np.asarray(blocks)
     distinct, codes = np.unique(labels, return_inverse=True)
     if len(distinct) < 2:
@@ -107,58 +116,48 @@ def bootstrap(
 
 
 def assess_tables(
-    estimator: Any, parameters: Any, Z: Any, X: Any, dims: Dims, seed: Any = None, **keywords: Any
-) -> tuple[Any, ...]:
+    estimator: Any,
+    parameters: Any,
+    Z: Any,
+    X: Any,
+    dims: Dims,
+    seed: Any = None,
+    parameter_names: Any = None,
+    **keywords: Any,
+) -> tuple[Any, Any, Any]:
     """Upstream's tables of estimates, run times and draws."""
     reader = Reader(estimator, dims)
-    data = reader(Z, X, theta=parameters)
+    data = reader(Z, X, theta=reader.truth(parameters, "parameters", shared=True))
     if seed is not None:
         call("seed!", int(np.random.default_rng(seed).integers(2**63)))
-    theta = _distinct(reader, parameters, data)
-    names = keywords.get("parameter_names") or reader.record.names
+    if data.theta is None:
+        theta = reader.parameters(parameters, "parameters")
+    elif kind_of(estimator) == "quantile":  # These fail on repeats.
+        theta = data.theta.T
+    else:
+        theta = _one_period(data.theta).T
+
+    names = renamed(reader.record.names, parameter_names)
     keywords["parameter_names"] = None if names is None else list(checks.names("parameter_names", names))
     given = {name: list(value) if name == "probs" else value for name, value in keywords.items() if value is not None}
     result = _upstream("assess", estimator, theta, data.value, **given)
-    return tuple(
-        None if table is None else to_pandas(table) for table in (result.estimates, result.runtime, result.samples)
-    )
+    samples = None if result.samples is None else to_pandas(result.samples)
+    return to_pandas(result.estimates), to_pandas(result.runtime), samples
 
 
-def _distinct(reader: Reader, given: Any, data: Input) -> Any:
-    """d × K parameters that upstream, which repeats them as ``np.tile`` does, pairs rightly with the data sets."""
-    if is_live(given):
-        return reader.parameters(given, "parameters")
-    if labelled.is_labelled(given):
-        given = given.transpose(..., "parameter", missing_dims="ignore")
-    rows = np.shape(given)[0] if np.ndim(given) else 1
-    if np.ndim(given) == 2 and 1 < rows < data.K and data.K % rows == 0:
-        raise ValueError(
-            f"parameters has {rows} rows for {data.K} data sets, which could be in either of two orders; give a row "
-            "for each, with np.tile as upstream would, or with np.repeat"
-        )
-    if np.ndim(given) < 2 and (rows != data.K or data.K == 1):  # One vector for all.
-        given = _as_row(given)
-    one = np.ndim(given) == 2 and len(given) == 1
-    theta = _array(reader.parameters(given, "parameters", None if one else data, 1 if one else None))
-    if call("member_kind", reader.estimator) in ("QuantileEstimator", "conditional"):  # These fail on repeats.
-        return np.broadcast_to(theta, (len(theta), data.K))
-    K = theta.shape[1]
-    period = next(n for n in range(1, K + 1) if K % n == 0 and np.array_equal(theta[:, n:], theta[:, :-n]))
-    return theta[:, :period]
-
-
-def _as_row(vector: Any) -> Any:
-    """One parameter vector as a matrix of one row, with its names."""
-    if labelled.is_labelled(vector):
-        return vector.expand_dims("_set")
-    return vector.to_frame().T if hasattr(vector, "to_frame") else np.atleast_2d(numbers(vector, "parameters"))
+def _one_period(theta: NDArray) -> NDArray:
+    """The fewest first rows that make all of ``theta`` when they are tiled, as upstream tiles them."""
+    K = len(theta)
+    period = next(n for n in range(1, K + 1) if K % n == 0 and np.array_equal(theta[n:], theta[:-n]))
+    return theta[:period]
 
 
 def point_estimate(estimator: Any, Z: Any, X: Any, dims: Dims = None, **keywords: Any) -> Any:
     """What ``ne.estimate`` gives: a posterior's mean or a median, and xarray for xarray."""
     reader = Reader(estimator, dims)
     data, kind = reader(Z, X), call("member_kind", estimator)
-    if not data.shape and data.labels is None and record_of(estimator).largest_m == 1 < reader.record.largest_m:
+    source = data.data and data.data.source
+    if not data.shape and source is None and record_of(estimator).largest_m == 1 < reader.record.largest_m:
         raise ValueError(
             f"the shape {np.shape(Z)} has two readings for an estimator trained at m = 1: several data sets of one "
             "replicate each (pass Z[:, None]), or one data set of several replicates (pass Z[None])"
@@ -173,8 +172,7 @@ def point_estimate(estimator: Any, Z: Any, X: Any, dims: Dims = None, **keywords
         result = result[..., levels.index(0.5), :]
     else:
         raise TypeError(f"this Julia {kind} has no point estimate; see ne.jl.estimate and ne.jl.sampleposterior")
-    if data.labels is None:
+    if data.data is None or source is None:
         return result
-    names = reader.record.names or [f"θ{j + 1}" for j in range(result.shape[-1])]
-    labels = data.labels.expand_dims(parameter=list(names), axis=-1)
-    return type(labels)(result, coords=labels.coords, dims=labels.dims)
+    names = reader.record.names or default_names(result.shape[-1])
+    return results.in_own_type(data.data, results.labelled(data.data, result, {PARAMETER: names}))

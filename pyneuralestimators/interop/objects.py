@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,29 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.dimensions import Geometry
+from ..data.inputs import Inputs
 from ..data.layout import join_weights
-from ..data.scaling import Affine, Link
-from ..data.sets import several
+from ..data.scaling import Affine
+from ..data.sets import Collection
+from ..engines import JuliaNetwork
 from ..engines.julia.engine import upstream
 from ..engines.julia.runtime import call
-from ..estimators.base import (
-    Ensemble,
-    Estimator,
-    Fit,
-    IntervalEstimator,
-    PointEstimator,
-    PosteriorEstimator,
-    QuantileEstimator,
-    RatioEstimator,
-    members_of,
-)
-from ..estimators.build import built, design, expanded, inputs_for, with_probe, with_scales
+from ..estimators import Ensemble, Estimator, PointEstimator, PosteriorEstimator
+from ..estimators.base import Group, accepted, kinds
+from ..estimators.build import Architecture, built, inputs_for, with_layers, with_probe
+from ..estimators.fit import Fit
+from ..estimators.link import Link
+from ..estimators.posterior import FAMILIES
 from ..io import archive
 from ..io.archive import StrPath
-from ..nn import JuliaNetwork, Network
-from ..training.setup import bounds_of, unscaled
+from ..nn.base import Network
 from .folding import folded
 from .states import State, same_shapes
+
+Arrays = list[tuple[str, NDArray]]
+"""Those of a state, each with the name of its field."""
+
+MOST_PARAMETERS = 64
+"""The most parameters that a state is tried with, where the estimator does not say how many it has."""
 
 
 def juliaeval(source: str) -> Any:
@@ -62,12 +62,12 @@ def _wrapped(value: Any, source: str, variables: Any) -> Any:
     network = JuliaNetwork(
         source, ndim, deepset, whole, linear_input, linear_output, constants if constants.size else None
     )
-    if kind in ("GaussianMixture", "NormalisingFlow"):
+    if kind == "Network":
+        return network
+    if kind in FAMILIES:
         return PosteriorEstimator(network, q=kind)
-    if kind in ("IntervalEstimator", "QuantileEstimator"):
-        levels = [float(p) for p in probs.split()]
-        return (IntervalEstimator if kind == "IntervalEstimator" else QuantileEstimator)(network, probs=levels)
-    return network if kind == "Network" else (PointEstimator if kind == "PointEstimator" else RatioEstimator)(network)
+    settings: dict[str, Any] = {"probs": [float(p) for p in probs.split()]} if probs else {}
+    return next(ours for ours in kinds() if ours.__name__ == kind)(network, **settings)
 
 
 def juliaestimator(estimator: Estimator | Ensemble) -> Any:
@@ -76,14 +76,13 @@ def juliaestimator(estimator: Estimator | Ensemble) -> Any:
     The changes of scale are folded into the weights, and finite bounds become a ``Compress`` layer. A conformal
     adjustment is left behind. An estimator that upstream cannot express is an error that says why.
     """
-    members = []
-    for member in members_of(estimator, function="juliaestimator"):
-        built(member, "julia", use_gpu=False)  # This checks that it answers as it was trained to.
-        plan = design(member, member.trained.inputs).plan
+    group, members = accepted(estimator, "juliaestimator"), []
+    for member in group.members:
+        plan = built(member, "julia", use_gpu=False).plan  # Building it checks that it answers as it was trained to.
         weights, compress = folded(member, plan)
         value = upstream(plan, weights, statistics=True)
         members.append(call("compressed", value, member.trained.link.bounds.astype(np.float32)) if compress else value)
-    return call("ensemble", *members) if isinstance(estimator, Ensemble) else members[0]
+    return members[0] if group is group.first else call("ensemble", *members)
 
 
 def savestate(estimator: Estimator | Ensemble, filename: StrPath) -> None:
@@ -102,58 +101,79 @@ def loadstate(
     is the version of Flux that trained it. Only numbers are read, so no code runs. With layers from ``nn``, the result
     runs on either engine.
     """
-    estimator = PointEstimator(estimator) if isinstance(estimator, Network) else estimator
-    members = members_of(estimator, function="loadstate")
-    if members[0].encodings:
-        raise ValueError(f"upstream has no counterpart of {members[0].encodings}; encode the data yourself instead")
-    if members[0].fit is None and replicate is None:
+    group: Group = accepted(PointEstimator(estimator) if isinstance(estimator, Network) else estimator, "loadstate")
+    if group.first.encodings:
+        raise ValueError(f"upstream has no counterpart of {group.first.encodings}; encode the data yourself instead")
+    if group.first.fit is None and replicate is None:
         raise ValueError("a state does not record the shape of a replicate; pass it, as in replicate=(16, 16)")
     state = State.read(filename, flux)
-    fields = state.arrays
-    size = len(fields) // len(members)
-    if len(fields) % len(members):
-        raise ValueError(f"the state has {len(fields)} arrays, which {len(members)} like members cannot share")
-    loaded = [_fitted(member, fields[j * size : (j + 1) * size], replicate, q) for j, member in enumerate(members)]
-    networks = [upstream(design(member, member.trained.inputs).plan, member.trained.weights) for member in loaded]
+    size, left_over = divmod(len(state.arrays), len(group.members))
+    if left_over:
+        raise ValueError(
+            f"the state has {len(state.arrays)} arrays, which {len(group.members)} like members cannot share"
+        )
+
+    loaded, networks = [], []
+    for j, member in enumerate(group.members):
+        inputs = member.trained.inputs if replicate is None else _inputs(member, replicate, q)
+        member = _fitted(member, state.arrays[j * size : (j + 1) * size], inputs.unscaled())
+        network = built(member, "julia", use_gpu=False)
+        loaded.append(with_probe(member, network))
+        networks.append(upstream(network.plan, member.trained.weights))
     state.check_settings(State.of(tuple(networks)))
-    loaded = [with_probe(member, built(member, "julia", use_gpu=False)) for member in loaded]
-    return Ensemble(loaded) if isinstance(estimator, Ensemble) else loaded[0]
+    return loaded[0] if group is group.first else Ensemble(loaded)
 
 
-def _fitted(estimator: Estimator, fields: list[tuple[str, NDArray]], replicate: Any, q: int) -> Estimator:
-    named = dict(fields)
-    if "probs" in named and not np.array_equal(named["probs"], np.array(getattr(estimator, "probs", ()), "f4")):
-        raise ValueError(f"the state is of an interval or quantile estimator with probs={named['probs'].tolist()}")
-    fields = [field for field in fields if field[0] != "probs"]
-    compress = [name for name, _ in fields[-3:]] == ["a", "b", "k"] and not getattr(estimator.network, "whole", False)
-    if compress and (isinstance(estimator, IntervalEstimator) or not isinstance(estimator.network, JuliaNetwork)):
-        fields, bounds = fields[:-3], np.column_stack([named["a"], named["b"]]).astype(float)
-        if (named["k"] != 1).any() or not np.allclose(bounds, estimator.bounds or bounds):
-            raise ValueError(f"the state ends in Compress with k={named['k']}; k=1 and bounds={bounds.tolist()} fit")
-        estimator = replace(estimator, bounds=estimator.bounds or bounds)
-    else:
-        compress = False
-    if replicate is None:
-        inputs = estimator.trained.inputs
-    else:
-        example = np.random.default_rng(0).normal(size=(1, 2, *(checks.integer("replicate", n) for n in replicate)))
-        data = several(example).with_inputs(np.zeros((1, checks.integer("q", q, 0))))
-        inputs = inputs_for(estimator, data, None)
-        data = data if inputs.deepset else replace(several(example[:, :1]), X=data.X)
-        inputs = with_scales(estimator, inputs, list(data.blocks()), np.random.default_rng(0))
-    inputs, shapes, problems = unscaled(inputs), [array.shape for _, array in fields], []
+def _inputs(estimator: Estimator, replicate: Sequence[int], q: int) -> Inputs:
+    """The sizes of the network's inputs follow from encoding a data set, so one is made up."""
+    shape = tuple(checks.integer("replicate", n) for n in replicate)
+    inputs = inputs_for(estimator, Geometry(shape, q=checks.integer("q", q, 0)), largest_m=2)
+    rng = np.random.default_rng(0)
+    example = Collection.of(rng.normal(size=(1, 2 if inputs.deepset else 1, *shape)), per_set={"X": np.zeros((1, q))})
+    return estimator.network.scaled(inputs, list(example.blocks()), rng)
+
+
+def _fitted(estimator: Estimator, arrays: Arrays, inputs: Inputs) -> Estimator:
+    levels = dict(arrays).get("probs")
+    if levels is not None and not np.array_equal(levels, np.array(estimator.levels, "f4")):
+        raise ValueError(f"the state is of an interval or quantile estimator with probs={levels.tolist()}")
+    arrays = [(name, array) for name, array in arrays if name != "probs"]
+
+    # Julia source holds its own Compress, unless that follows a head that we add.
+    ends_in_compress = [name for name, _ in arrays[-3:]] == ["a", "b", "k"]
+    in_source = estimator.network.has_head or (estimator.network.is_code and not estimator.levels)
+    compress = ends_in_compress and not in_source
+    if compress:
+        estimator = _with_bounds(estimator, *(array for _, array in arrays[-3:]))
+        arrays = arrays[:-3]
+
+    estimator = _sized(estimator, inputs, [array.shape for _, array in arrays])
+    link = Link.onto(estimator.limits, Affine.identity(len(estimator.names)), compress)
+    return replace(estimator, fit=Fit(join_weights([array for _, array in arrays]), inputs, link), calibration=None)
+
+
+def _with_bounds(estimator: Estimator, lower: NDArray, upper: NDArray, steepness: NDArray) -> Estimator:
+    bounds = np.column_stack([lower, upper]).astype(float)
+    if (steepness != 1).any() or not np.allclose(bounds, estimator.bounds or bounds):
+        raise ValueError(f"the state ends in Compress with k={steepness}; k=1 and bounds={bounds.tolist()} fit")
+    return replace(estimator, bounds=estimator.bounds or bounds)
+
+
+def _sized(estimator: Estimator, inputs: Inputs, shapes: list[tuple[int, ...]]) -> Estimator:
+    """With the layers whose arrays have ``shapes``. A state does not say how many parameters there are."""
     known = len(estimator.names or estimator.bounds or ())
-    for d in [known] if known else range(1, 65):  # With no names, the number of parameters is the one that fits.
-        names = [f"θ{j + 1}" for j in range(d)]
-        candidate = expanded(estimator if estimator.names else replace(estimator, parameter_names=names), inputs)
+    nearest, problem = -2, ""
+    for d in [known] if known else range(1, MOST_PARAMETERS + 1):
+        candidate = with_layers(estimator.with_names(None, d), inputs)
         try:
-            wanted = list(design(candidate, inputs).plan.shapes)
+            wanted = Architecture.of(candidate, inputs).plan.shapes
         except ValueError as error:
-            problems.append((math.inf, str(error)))
-            continue
-        if same_shapes(wanted, shapes):
-            link = Link.onto(bounds_of(candidate), Affine.identity(d), compress)
-            return replace(candidate, fit=Fit(join_weights([a for _, a in fields]), inputs, link), calibration=None)
-        problems.append((-sum(map(operator.eq, wanted, shapes)), f"the network has the arrays {wanted}"))
-    problem = min(problems, key=operator.itemgetter(0))[1]
+            agreeing, objection = -1, str(error)
+        else:
+            if same_shapes(wanted, shapes):
+                return candidate
+            agreeing = sum(ours == theirs for ours, theirs in zip(wanted, shapes, strict=False))
+            objection = f"the network has the arrays {list(wanted)}"
+        if agreeing > nearest:
+            nearest, problem = agreeing, objection
     raise ValueError(f"the state does not fit: {problem}. A network that fits has the arrays {shapes}")

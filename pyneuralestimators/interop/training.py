@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from .. import checks
-from ..data.sets import is_a
+from ..data.simulators import in_form_of, split_output
 from ..engines.julia.engine import has_cuda
 from ..engines.julia.runtime import call, is_live
-from ..estimators.losses import tanhloss
+from ..estimators.point import tanhloss
 from ..io.archive import StrPath
 from .console import shown
 from .datasets import Reader, remember
@@ -60,11 +60,9 @@ def train(
         verbose: Whether upstream's log is shown. Training stops early either way.
         seed: Seeds Julia's generator, which also fixes the ``rng`` of a Python sampler and simulator.
     """
-    reader = Reader(estimator, dims)
+    reader = Reader(estimator, dims, training=True)
     data = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}
-    checks.training_mode(sampler=sampler, simulator=simulator, **data, X_train=X_train, X_val=X_val)
-    if m is not None and simulator is None:
-        raise ValueError("m is passed to the simulator, and there is none")
+    checks.training_mode(m, sampler=sampler, simulator=simulator, **data, X_train=X_train, X_val=X_val)
     _check_estimator(estimator)
     if keywords.get("use_gpu", True):
         has_cuda()  # Upstream uses CUDA.jl only if it is loaded.
@@ -72,16 +70,16 @@ def train(
         call("seed!", checks.integer("seed", seed, 0))
 
     if simulator is None:
-        Z = reader(Z_train, X_train, "Z_train", theta_train), reader(Z_val, X_val, "Z_val", theta_val)
-        theta = reader.parameters(theta_train, "theta_train", Z[0]), reader.parameters(theta_val, "theta_val", Z[1])
-        arguments = [*theta, Z[0].value, Z[1].value]
+        training = _fixed(reader, theta_train, Z_train, X_train, "train")
+        validation = _fixed(reader, theta_val, Z_val, X_val, "val")
+        arguments = [training[0], validation[0], training[1], validation[1]]
     else:
         model = _Model(reader, theta_train)
         if sampler is None:
             arguments = [reader.parameters(theta_train, "theta_train"), reader.parameters(theta_val, "theta_val")]
         else:
-            arguments = [model.sampler(sampler, tuple(sampler_args or ()), sampler_kwargs or {})]
-        arguments.append(model.simulator(simulator, m, tuple(simulator_args or ()), simulator_kwargs or {}))
+            arguments = [model.sampler(sampler, checks.arguments(sampler_args), sampler_kwargs or {})]
+        arguments.append(model.simulator(simulator, m, checks.arguments(simulator_args), simulator_kwargs or {}))
 
     keywords |= {"savepath": savepath, "verbose": True}  # Upstream stops early only when it is verbose.
     if learning_rate is not None:
@@ -108,6 +106,14 @@ def train(
         checks.warn("the risk became NaN or infinite" if diverged else "no epoch improved on the starting weights")
     remember(result, reader.record)
     return result
+
+
+def _fixed(reader: Reader, theta: Any, Z: Any, X: Any, part: str) -> tuple[Any, Any]:
+    """The parameters and the data as upstream takes them."""
+    data = reader(Z, X, f"Z_{part}", reader.truth(theta, f"theta_{part}"))
+    if data.theta is None:
+        return reader.parameters(theta, f"theta_{part}"), data.value
+    return to_julia(data.theta.T), data.value
 
 
 def _check_estimator(estimator: Any) -> None:
@@ -150,14 +156,8 @@ class _Model:
                 return self.reader.live(Z, None, "the simulator's output").value
             values = self._in_form(theta)
             result = function(values, self.rng, *args, **kwargs, **({} if m is None else {"m": m}))
-            Z, X = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
-            data = self.reader(Z, X, "the simulator's output", values)
-            if len(values) != data.K:
-                raise ValueError(
-                    f"the simulator's output reads as {data.K} data sets for {len(values)} parameter vectors; "
-                    "it must be (K, m, *replicate), or a list of K data sets"
-                )
-            return data.value
+            truth = self.reader.truth(values, "theta")
+            return self.reader(*split_output(result), "the simulator's output", truth, simulated=True).value
 
         return callback(simulate)
 
@@ -165,10 +165,4 @@ class _Model:
         values = to_numpy(theta)
         if values is None:
             raise TypeError("a Python simulator needs the parameters as a matrix")
-        names = self.reader.record.names
-        if is_a(self.form, "pandas", "DataFrame"):
-            return type(self.form)(values.T, columns=names)
-        if is_a(self.form, "xarray", "DataArray") and "parameter" in self.form.dims:
-            dims = self.form.transpose(..., "parameter").dims
-            return type(self.form)(values.T, dims=dims, coords={"parameter": list(names)} if names else None)
-        return values[0] if not is_live(self.form) and np.ndim(self.form) == 1 else values.T
+        return values.T if is_live(self.form) else in_form_of(self.form, values.T, self.reader.record.names)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.sets import numbers
+from ..data.arrays import numbers
 from ..engines.julia.runtime import call, is_live
 from .console import shown
 

@@ -9,24 +9,28 @@ from typing import Any
 import numpy as np
 
 from .. import nn
-from ..data import encodings
+from ..data.axes import Axis
+from ..data.censoring import Censoring
+from ..data.encodings import Masking, Standardising
 from ..data.inputs import Inputs
-from ..data.scaling import Affine, Link
+from ..data.scaling import Affine
 from ..data.support import Support
+from ..engines import JuliaNetwork
 from ..engines.probe import Probe
-from ..estimators import base as estimators
-from ..estimators.base import HISTORY, Ensemble, Estimator, members_of
-from ..estimators.build import design
+from ..estimators import Ensemble, Estimator
+from ..estimators.base import Group, accepted, kinds
+from ..estimators.build import Architecture
+from ..estimators.fit import HISTORY, Calibration, Fit
+from ..estimators.link import Link
 from ..nn.layers import STATISTICS
 from . import archive
 from .archive import StrPath
 
 TYPES: list[type] = [
     *(getattr(nn, name) for name in nn.__all__),
-    *(nn.JuliaNetwork, encodings.Masking, encodings.Standardising, encodings.Censoring),
-    *(estimators.PointEstimator, estimators.IntervalEstimator, estimators.QuantileEstimator, Ensemble),
-    *(estimators.PosteriorEstimator, estimators.RatioEstimator, estimators.ModelClassifier),
-    *(estimators.Fit, estimators.Calibration, Inputs, Affine, Link, Support, Probe),
+    *kinds(),
+    *(JuliaNetwork, Masking, Standardising, Censoring, Ensemble),
+    *(Fit, Calibration, Inputs, Axis, Affine, Link, Support, Probe),
 ]
 MAX_PARTS = 1000
 """The most parameters, levels and coupling layers in a file."""
@@ -35,7 +39,7 @@ MAX_AXES = 30
 
 def save(estimator: Estimator | Ensemble, path: StrPath) -> None:
     """Write an estimator, with its network, weights, encoding and names, to exactly ``path``."""
-    _check(estimator, "save")
+    _check(accepted(estimator, "save"))
     archive.write(path, estimator, TYPES)
 
 
@@ -47,10 +51,10 @@ def load(path: StrPath, *, trust: bool = False) -> Any:
     """
     estimator = archive.read(path, TYPES)
     try:
-        _check(estimator, "load")
+        _check(accepted(estimator, "load"))
     except Exception as error:  # The fields of a damaged file can have any type.
         raise archive.unreadable(path, error) from error
-    if not trust and any(isinstance(member.network, nn.JuliaNetwork) for member in members_of(estimator)):
+    if not trust and any(member.network.is_code for member in estimator.members):
         raise ValueError(
             f"the network in {os.fspath(path)!r} is Julia source, which runs when it is used; "
             "if you trust the file, pass trust=True"
@@ -58,47 +62,53 @@ def load(path: StrPath, *, trust: bool = False) -> Any:
     return estimator
 
 
-def _check(estimator: Estimator | Ensemble, function: str) -> None:
+def _check(group: Group) -> None:
     """That the estimator is within the limits, and that its arrays fit its description."""
-    for member in members_of(estimator, function=function):
-        parts = len(member.names), len(getattr(member, "probs", ())), getattr(member, "num_coupling_layers", 0)
-        if max(parts) > MAX_PARTS:
+    for member in group.members:
+        if member.parts > MAX_PARTS:
             raise ValueError(f"a file holds at most {MAX_PARTS} parameters, levels or coupling layers")
         for part, fits in _parts(member):
             if not fits:
                 raise ValueError(f"its {part} and its description do not fit")
-    for holder in {estimator, *members_of(estimator)}:
-        values = holder.calibration.values if holder.calibration else None
-        if values is not None and values.shape != (len(getattr(member, "probs", values)), len(member.names)):
+    levels, d = group.first.levels, len(group.first.names)
+    for calibration in filter(None, [group.calibration, *(member.calibration for member in group.members)]):
+        if calibration.values.shape != (len(levels or calibration.values), d):
             raise ValueError("its calibration and its description do not fit")
+
+
+def _fits_axis(axis: Axis | None, size: int) -> bool:
+    if axis is None:
+        return True
+    if axis.positions is None:
+        return len(axis.labels) == size
+    return axis.names is None and axis.positions.shape == (size,) and axis.positions.dtype == np.float64
 
 
 def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     """Each check relies on those before it."""
     d, fit = len(estimator.names), estimator.fit
-    constants = getattr(estimator.network, "constants", None)
-    yield "constants", constants is None or (constants.dtype == np.uint8 and constants.ndim == 1)
     if fit is None:
         return
     inputs, support = fit.inputs, fit.support
     yield "shape", inputs.ndim in range(4) and inputs.ndim <= len(inputs.replicate) <= MAX_AXES
     yield "shape", min(inputs.replicate, default=1) > 0 and 0 <= inputs.q <= inputs.set_scale.gain.size
-    yield "shape", inputs.needed_m is None or isinstance(estimator.network, nn.JuliaNetwork)
+    yield "shape", inputs.needed_m is None or estimator.network.is_code
     yield "dimensions", inputs.dims is None or len(inputs.dims) == len(inputs.replicate)
+    yield "labels", inputs.axes is None or len(inputs.axes) == len(inputs.replicate)
+    yield "labels", all(map(_fits_axis, inputs.axes or (), inputs.replicate))
+    yield "labels", inputs.x_names is None or len(inputs.x_names) == inputs.q
     yield "encoding", inputs.encoding == estimator.encodings and set(inputs.statistics) <= set(STATISTICS)
     yield "link", all(a.shape == ((d, 2) if name == "bounds" else (d,)) for name, a in vars(fit.link).items())
     yield "scales", all(s.centre.shape == s.gain.shape == (s.gain.size,) for s in (inputs.data_scale, inputs.set_scale))
     yield "ranges", support is None or (support.ranges.shape == (2, 2 + inputs.q) and support.count > 0)
     yield "summaries", support is None or support.typical is None or support.typical.shape == (3, 3)
     yield "history", fit.history is None or (fit.history.shape[1:] == (len(HISTORY),) and len(fit.history))
-    yield (
-        "prior",
-        (fit.edges is None or fit.edges.shape == (2, d)) and (fit.prior is None or fit.prior.shape[1:] == (d,)),
-    )
+    yield "prior", fit.edges is None or fit.edges.shape == (2, d)
+    yield "prior", fit.prior is None or fit.prior.shape[1:] == (d,)
     if probe := fit.probe:
         yield "probe", all(array.dtype == np.float32 for array in vars(probe).values())
         yield "probe", probe.rows.shape[1:] == inputs.shape[::-1] and len(probe.rows) > 0
         yield "probe", probe.X.shape == (1, inputs.set_scale.gain.size) and probe.theta.shape == (1, d)
     yield "weights", fit.weights.dtype == np.float32 and fit.weights.ndim == 1 and np.isfinite(fit.weights).all()
-    if not isinstance(estimator.network, nn.JuliaNetwork):  # Sizing one would run it.
-        yield "weights", design(estimator, inputs).size == fit.weights.size
+    if not estimator.network.is_code:  # Sizing one would run it.
+        yield "weights", Architecture.of(estimator, inputs).size == fit.weights.size

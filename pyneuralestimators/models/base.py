@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from ..data.tables import parameters
 
 SampleSize = int | tuple[int, int]
 
@@ -11,6 +15,8 @@ SampleSize = int | tuple[int, int]
 class Model:
     """A model whose parameters have independent uniform priors on ``bounds``."""
 
+    name: str
+    """What a classifier calls it."""
     parameter_names: tuple[str, ...]
     bounds: tuple[tuple[float, float], ...]
 
@@ -19,20 +25,14 @@ class Model:
         lower, upper = np.reshape(self.bounds, (-1, 2)).T
         return np.random.default_rng(rng).uniform(lower, upper, size=(K, len(lower)))
 
+    def simulate(self, theta: ArrayLike, rng: np.random.Generator | int | None = None, m: SampleSize = 1) -> Any:
+        """``(K, m, *replicate)``, or a list of K data sets if ``m`` is an inclusive range."""
+        raise NotImplementedError
+
     def _parameters(self, theta: ArrayLike) -> NDArray[np.float64]:
         """Read ``theta`` as ``(K, d)``. A vector is K values when d = 1, and else one parameter vector."""
-        d = len(self.parameter_names)
-        values = np.asarray(theta, dtype=np.float64)
-        if values.ndim < 2:
-            values = values.reshape((-1, 1) if d == 1 else (1, -1))
-        if values.ndim != 2 or values.shape[1] != d:
-            raise ValueError(
-                f"theta must be shaped (K, {d}), with a column for each of {self.parameter_names}; "
-                f"got {np.shape(theta)}"
-            )
-        if not np.isfinite(values).all():
-            raise ValueError(f"theta has NaN or infinity in row {np.argwhere(~np.isfinite(values))[0, 0]}")
-        return values
+        names = self.parameter_names
+        return parameters(theta, "theta", names, d=len(names), may_be_empty=True).values
 
 
 def sample_sizes(m: SampleSize, K: int, rng: np.random.Generator) -> NDArray[np.int64]:

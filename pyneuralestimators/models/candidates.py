@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..data.arrays import numbers
+
 
 class Candidates:
-    """Equally likely models, each with a ``name``, a ``prior`` and a ``simulate``. The parameter is the label.
+    """Equally likely models, each with a ``prior`` and a ``simulate``. The parameter is the label.
+
+    ``names`` has the ``name`` of each, or that of its class. Names that repeat are numbered.
 
     Examples:
         >>> from . import HW, W
@@ -21,7 +25,10 @@ class Candidates:
 
     def __init__(self, models: Sequence[Any]) -> None:
         self.models = tuple(models)
-        self.names = tuple(model.name for model in self.models)
+        names = [getattr(model, "name", type(model).__name__) for model in self.models]
+        self.names = tuple(
+            name if names.count(name) == 1 else f"{name} {names[: j + 1].count(name)}" for j, name in enumerate(names)
+        )
 
     def prior(self, K: int, rng: np.random.Generator | int | None = None) -> NDArray[np.int64]:
         """``K`` labels."""
@@ -29,7 +36,7 @@ class Candidates:
 
     def simulate(self, labels: ArrayLike, rng: np.random.Generator | int | None = None, **options: Any) -> Any:
         """For each label, a data set from that model at a draw from its prior. ``options`` go to its ``simulate``."""
-        labels, rng = np.ravel(labels), np.random.default_rng(rng)
+        labels, rng = numbers(labels, "labels").ravel(), np.random.default_rng(rng)
         unknown = labels[~np.isin(labels, range(len(self.models)))]
         if len(unknown):
             raise ValueError(f"the labels of {self.names} run from 0 to {len(self.models) - 1}; got {unknown[0]}")

@@ -10,7 +10,6 @@ from .layers import (
     Flatten,
     GlobalMaxPool,
     GlobalMeanPool,
-    Layer,
     LayerNorm,
     MaxPool,
     MeanPool,
@@ -19,9 +18,6 @@ from .layers import (
     ResidualBlock,
 )
 from .ready import cnn, mlp
-from .source import JuliaNetwork
-
-Network = Layer | cnn | mlp | JuliaNetwork
 
 __all__ = [
     "BatchNorm",

@@ -8,29 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import checks
-
-Shape = tuple[int, ...]
-"""One replicate as Flux sees it: ``(features,)``, or ``(*grid, channels)``."""
-
-Node = dict[str, Any]
-"""A layer with its sizes filled in, which is what an engine builds from."""
+from ..data.inputs import Inputs
+from .base import Network, Node, Shape, Slots
 
 ACTIVATIONS = ("identity", "relu", "leakyrelu", "elu", "gelu", "swish", "softplus", "sigmoid", "tanh", "abs2")
 STATISTICS = ("samplesize", "logsamplesize", "invsqrtsamplesize", "samplecovariance", "samplecorrelation")
 
 
-@dataclass
-class Slots:
-    """The arrays of a network, in the order of Flux's fields: a shape and a rule for the initial values each."""
-
-    arrays: list[tuple[Shape, str]] = field(default_factory=list)
-
-    def add(self, shape: Shape, rule: str) -> int:
-        self.arrays.append((shape, rule))
-        return len(self.arrays) - 1
-
-
-class Layer:
+class Layer(Network):
     """A part of a network."""
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
@@ -41,11 +26,22 @@ class Layer:
         """The layer and all those inside it, in order."""
         yield self
 
-    @property
-    def ndim(self) -> int:
-        """The number of axes that the convolutions run over."""
+    def grid_rank(self, replicate: Shape | None = None, largest_m: int = 1) -> int:
         windowed = (Conv, NormalisedConv, ResidualBlock, _Pool)
         return next((len(part.kernel) for part in self.parts() if isinstance(part, windowed)), 0)
+
+    @property
+    def last_activation(self) -> str:
+        acting = [part for part in self.parts() if not isinstance(part, Dropout | Flatten)]
+        return acting[-1].activation if acting and isinstance(acting[-1], Dense) else "unknown"
+
+    def expand(self, inputs: Inputs, outputs: int) -> Network:
+        if not inputs.masked and any(isinstance(part, NormalisedConv) for part in self.parts()):
+            raise ValueError("NormalisedConv needs the masks that encoding=Masking() gives; pass the gaps as NaN")
+        return self
+
+    def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
+        return self.resolve(inputs.shape, slots)
 
     def _grid(self, shape: Shape, kernel: Shape | None = None) -> Shape:
         if len(shape) == 1 or len(shape) != len(kernel or shape[1:]) + 1:
@@ -291,13 +287,17 @@ class ResidualBlock(Layer):
         return {"type": "ResidualBlock", "body": body, "shortcut": shortcut}, result
 
 
+def _check_parts(container: Layer, layers: Sequence[Any]) -> None:
+    if not layers or not all(isinstance(layer, Layer) and not layer.takes_replicates for layer in layers):
+        raise TypeError(f"{type(container).__name__} takes one or more layers other than DeepSet; got {layers!r}")
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class _Container(Layer):
     layers: tuple[Layer, ...]
 
     def __init__(self, *layers: Layer) -> None:
-        if not layers or not all(isinstance(layer, Layer) and not isinstance(layer, DeepSet) for layer in layers):
-            raise TypeError(f"{type(self).__name__} takes one or more layers other than DeepSet; got {layers!r}")
+        _check_parts(self, layers)
         checks.settle(self, layers=layers)
 
     def __repr__(self) -> str:
@@ -350,7 +350,7 @@ class DeepSet(Layer):
     S: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        Chain(self.psi, self.phi)
+        _check_parts(self, (self.psi, self.phi))
         checks.choice("aggregate", self.aggregate, ("mean", "sum", "maximum", "logmean"))
         names = (self.S,) if isinstance(self.S, str) else self.S
         checks.settle(self, S=tuple(checks.choice("S", name, STATISTICS) for name in names))
@@ -359,6 +359,17 @@ class DeepSet(Layer):
         yield self
         yield from self.psi.parts()
         yield from self.phi.parts()
+
+    @property
+    def takes_replicates(self) -> bool:
+        return True
+
+    @property
+    def statistics(self) -> tuple[str, ...]:
+        return tuple(self.S)
+
+    def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
+        return self.resolve(inputs.shape, slots, inputs.extra)
 
     def resolve(self, shape: Shape, slots: Slots, extra: int = 0) -> tuple[Node, Shape]:
         """``extra`` is the number of set-level inputs."""

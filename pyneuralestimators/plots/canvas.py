@@ -13,6 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
+from ..data.tables import default_names, vector
+
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255")
 """Mostly Okabe and Ito's, which stay apart under colour blindness."""
 MARKERS = "os^DvP<X>"
@@ -91,14 +93,16 @@ def labels(names: Iterable[Any], given: Mapping[Any, str] | None = None, argumen
 
 
 def parameter_titles(names: Sequence[str] | None, d: int) -> list[str]:
-    names = [f"θ{j + 1}" for j in range(d)] if names is None else [names] if isinstance(names, str) else list(names)
+    if names is None:
+        names = default_names(d)
+    names = [names] if isinstance(names, str) else list(names)
     if len(names) != d:
         raise ValueError(f"parameter_names has {len(names)} names for {d} parameters")
     return [literal(name) for name in names]
 
 
-def true_values(truth: Any, d: int) -> np.ndarray:
-    values = np.asarray(truth, dtype=float).ravel()
+def true_values(truth: Any, d: int, names: Sequence[str] | None) -> np.ndarray:
+    values = vector(truth, "truth", names)
     if len(values) != d:
         raise ValueError(f"truth must have one value for each of the {d} parameters; got {len(values)}")
     return values

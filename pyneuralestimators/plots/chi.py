@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .. import checks
+from ..data.tables import parameters, vector
 from ..models.extremes.pairs import empirical_chi, levels
 from .canvas import Canvas, colour
 
@@ -30,13 +31,14 @@ def plotchi(
     if not callable(getattr(model, "chi", None)):
         raise TypeError(f"plotchi takes a model with a method chi(theta, u), such as models.HW(); got {model!r:.80}")
     u, (low, high) = np.sort(levels(np.linspace(0.5, 0.99, 50) if u is None else u), axis=None), checks.levels(probs, 2)
-    theta = np.atleast_1d(np.squeeze(np.asarray(theta, dtype=float)))
-    if theta.ndim != 1:
-        raise ValueError(f"theta must be one parameter vector, (d,); got {theta.shape}. Pass several as draws=")
+    names = getattr(model, "parameter_names", None)
+    if np.squeeze(theta).ndim > 1:
+        raise ValueError(f"theta must be one parameter vector, (d,); got {np.shape(theta)}. Pass several as draws=")
+    theta = vector(theta, "theta", names)
     if draws is not None:
-        draws = np.asarray(draws.transpose(..., "parameter") if "parameter" in getattr(draws, "dims", ()) else draws)
-        if draws.ndim != 2 or draws.shape[1] != len(theta) or not len(draws):
-            raise ValueError(f"draws must be shaped (B, {len(theta)}); got {draws.shape}")
+        if np.ndim(draws) != 2 or len(theta) not in np.shape(draws) or not np.size(draws):
+            raise ValueError(f"draws must be shaped (B, {len(theta)}); got {np.shape(draws)}")
+        draws = parameters(draws, "draws", names, d=len(theta)).values
     fitted, empirical = model.chi(theta, u), None if Z is None else empirical_chi(Z, u)
     ends = None if draws is None else np.quantile(model.chi(draws, u), (low, high), axis=0)
 

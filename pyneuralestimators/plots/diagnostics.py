@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ..assessment.contents import is_of_classifier
 from .calibration import plotcoverage, plotranks
 from .canvas import Canvas
 from .classifier import plotconfusion, plotreliability
@@ -24,7 +25,7 @@ def plotdiagnostics(
     """
     table = table_of(assessment, "plotdiagnostics", classifier=None)
     plots: list[Any]
-    if "probability" in table:
+    if is_of_classifier(assessment):
         if estimator_labels or parameter_labels:
             raise ValueError("the plots of a ModelClassifier take no labels; name it and its models in assess")
         plots = [plotconfusion, plotreliability]

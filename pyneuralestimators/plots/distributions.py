@@ -17,6 +17,7 @@ from scipy.stats import gaussian_kde
 
 from .. import checks
 from ..assessment.metrics import point_estimates
+from ..data.single import Draws
 from .canvas import REFERENCE, Canvas, clouds, colour, parameter_titles, true_values
 from .tables import LINES, Labels, Series, table_of
 
@@ -112,22 +113,20 @@ def plotcorner(
 
     An xarray or a table brings its own parameter names.
     """
-    names = getattr(draws, "columns", None)
-    if "parameter" in getattr(draws, "dims", ()):
-        draws = draws.transpose(..., "parameter")
-        names = draws["parameter"].values if "parameter" in draws.coords else None
     try:
-        values = np.asarray(draws, dtype=float)
-    except (TypeError, ValueError):
+        found = Draws.read(draws, parameter_names)
+    except TypeError:
         raise TypeError(f"plotcorner takes draws (N, d), as from sampleposterior; got {type(draws).__name__}") from None
-    values = values[:, None] if values.ndim == 1 else values[0] if values.ndim == 3 and len(values) == 1 else values
+    values = found.values
+    if values.ndim == 3 and len(values) == 1:
+        values = values[0]
     if values.ndim != 2 or not values.size:
         raise ValueError(f"draws must be (N, d), for one data set, such as draws[0]; got {values.shape}")
     if not np.isfinite(values).all():
         raise ValueError("draws must be finite; got NaN or infinity")
     N, d = values.shape
-    titles = parameter_titles(names if parameter_names is None else parameter_names, d)
-    truth = None if truth is None else true_values(truth, d)
+    titles = parameter_titles(found.names, d)
+    truth = None if truth is None else true_values(truth, d, found.names)
     canvas = _square(ax, d)
     for panel, x, y in _triangle(canvas, titles):
         if x == y:

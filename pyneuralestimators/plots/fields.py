@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from ..data.gaps import gaps_as_nan
-from ..data.labelled import rows_and_columns
+from ..data.arrays import gaps_as_nan, is_dataset, is_list_of_arrays, is_pandas, is_xarray
+from ..data.axes import is_longitude, rows_and_columns, unwrapped
 from .canvas import MOST_PANELS, Canvas, colour, labels, literal
 from .tables import Labels
 
@@ -70,7 +70,7 @@ def plotmap(result: Any, parameter_labels: Labels = None, *, cmap: Any = "viridi
     A classifier's probabilities run from 0 to 1. A map along one dimension is a line.
     """
     axis = next((dim for dim in ("parameter", "model") if dim in getattr(result, "coords", ())), None)
-    if not isinstance(result, xr.DataArray) or axis is None:
+    if not is_xarray(result) or axis is None:
         raise TypeError(
             "plotmap takes the result of estimatemap, an xarray with a parameter or model dimension; "
             f"got {type(result).__name__}. For other fields, see plotfields"
@@ -81,7 +81,7 @@ def plotmap(result: Any, parameter_labels: Labels = None, *, cmap: Any = "viridi
     others = [dim for dim in dims if dim not in grid]
     if len(grid) not in (1, 2) or any(result.sizes[dim] > 1 for dim in others):
         raise ValueError(f"plotmap shows a map over one or two dimensions; select one among {dims} with .isel or .sel")
-    result = result.squeeze(others).transpose(axis, *grid).compute()
+    result = _without_jump(result.squeeze(others).transpose(axis, *grid).compute())
     titles = labels(result[axis].values.tolist(), parameter_labels, "parameter_labels")
     canvas = Canvas(ax, len(titles), size=(4.0, 2.6 * (_height(result[0]) if len(grid) == 2 else 0.75) + 0.7))
     for panel, field, title in zip(canvas.axes, result, titles.values(), strict=True):
@@ -97,21 +97,31 @@ def plotmap(result: Any, parameter_labels: Labels = None, *, cmap: Any = "viridi
 
 def _fields(Z: Any) -> list[tuple[xr.DataArray, str]]:
     """Each field, as rows by columns, with a title from its coordinates."""
-    if isinstance(Z, list | tuple) and len(Z) and np.ndim(Z[0]) >= 2:
+    if is_list_of_arrays(Z) and np.ndim(Z[0]) >= 2:
         found = [pair for item in Z for pair in _fields(item)]
         _check_count(len(found), f"a list of {len(Z)}")
         return found
-    if isinstance(Z, xr.Dataset):
+    if is_dataset(Z):
         raise TypeError(f"plotfields takes one variable of a Dataset, such as Z[name] for one of {list(Z.data_vars)}")
-    if not isinstance(Z, xr.DataArray):
+    if is_pandas(Z):
+        Z = xr.DataArray(Z)
+    if not is_xarray(Z):
         values = gaps_as_nan(Z)
         Z = xr.DataArray(values[..., 0] if values.ndim > 2 and values.shape[-1] == 1 else values)
     if Z.ndim < 2 or not Z.size:
         raise ValueError(f"Z must hold fields: (H, W), (n, H, W), (K, m, H, W) or a list of them; got {Z.shape}")
     Z = Z.transpose(..., *(rows_and_columns(Z.dims) or Z.dims[-2:]))
     _check_count(int(np.prod(Z.shape[:-2])), f"shape {Z.shape}")
-    Z = Z.copy(data=gaps_as_nan(Z))
+    Z = _without_jump(Z.copy(data=gaps_as_nan(Z)))
     return [(Z[index], _title(Z[index], Z.dims[:-2])) for index in np.ndindex(Z.shape[:-2])]
+
+
+def _without_jump(field: xr.DataArray) -> xr.DataArray:
+    """Longitudes across the date line go on beyond 180."""
+    for dim in field.indexes:
+        if field[dim].dtype.kind in "fiu" and is_longitude(dim, field[dim].attrs):
+            field = field.assign_coords({dim: field[dim].copy(data=unwrapped(field[dim].values.astype(float)))})
+    return field
 
 
 def _check_count(count: int, source: str) -> None:

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from ..estimators.base import members_of
+from ..data.single import renamed
+from ..estimators.base import accepted
 from ..inference.em import EMResult
 from ..interop.datasets import record_of
 from ..interop.inference import is_network
@@ -25,7 +26,7 @@ def plotrisk(estimator: Any, *, ax: Any = None) -> Figure:
     if is_network(estimator):
         histories = record_of(estimator).histories()
     else:
-        histories = [member.history for member in members_of(estimator, function="plotrisk")]
+        histories = [member.history for member in accepted(estimator, "plotrisk").members]
     if not histories or any(history.empty for history in histories):
         raise ValueError("the estimator has no history: its weights were loaded, not found by train")
     canvas, alone = Canvas(ax, 1, size=(4.2, 2.7)), len(histories) == 1
@@ -79,8 +80,12 @@ def plotiterates(
     if len(counts) > 1:
         raise ValueError(f"the results must have the same parameters; they have {sorted(counts)} of them")
     (d,), first = counts, next(iter(columns.values()))
-    titles = parameter_titles(first.parameter_names if parameter_names is None else parameter_names, d)
-    truth = None if truth is None else true_values(truth, d)
+    own = first.parameter_names
+    for result in columns.values():
+        if own and result.parameter_names and result.parameter_names != own:
+            raise ValueError(f"the results must have the same parameters; they have {own} and {result.parameter_names}")
+    titles = parameter_titles(renamed(own, parameter_names), d)
+    truth = None if truth is None else true_values(truth, d, own or parameter_names)
     canvas = Canvas(ax, d * len(columns), len(columns), (3.1 if len(columns) > 1 else 4.2, 2.6 if d < 3 else 1.7))
     grid = np.reshape(np.array(canvas.axes, dtype=object), (d, -1))
     path_style: dict[str, Any] = {"color": colour(0), "linewidth": 1, "marker": ".", "markersize": 4}

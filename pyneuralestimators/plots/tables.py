@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.lines import Line2D
 
+from ..assessment import contents
 from .canvas import labels, marker
 
 Labels = Mapping[str, str] | None
@@ -16,14 +17,13 @@ LINES: dict[str, Any] = {"marker": "", "linestyle": "-"}
 
 def table_of(assessment: Any, function: str, classifier: bool | None = False) -> pd.DataFrame:
     """The table of estimates, with an ``estimator`` column: an empty name, where it had none."""
-    table = getattr(assessment, "estimates", assessment)
-    if not isinstance(table, pd.DataFrame):
-        raise TypeError(f"{function} takes the result of assess, or its table; got {type(assessment).__name__}")
-    if classifier and "probability" not in table:
+    table = contents.table_of(assessment, function)
+    of_classifier = contents.is_of_classifier(assessment)
+    if classifier and not of_classifier:
         raise TypeError(f"{function} takes the assessment of a ModelClassifier; for others, see plotdiagnostics")
-    if classifier is False and "probability" in table:
+    if classifier is False and of_classifier:
         raise TypeError(f"{function} is not for a ModelClassifier; see plotconfusion and plotreliability")
-    needed = {"truth", "model", "estimate"} if "probability" in table else {"parameter", "truth"}
+    needed = {"truth", "model", "estimate"} if of_classifier else {"parameter", "truth"}
     if not needed <= set(table) or not ("estimate" in table or {"lower", "upper"} <= set(table)):
         raise ValueError(f"{function} needs the columns {sorted(needed | {'estimate'})}; got {list(table)}")
     if table.empty:

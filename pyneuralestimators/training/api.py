@@ -1,25 +1,27 @@
-"""Training."""
+"""The function ``train``."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import checks, engines, nn
-from ..estimators.base import Ensemble, PointEstimator, members_of
-from ..estimators.losses import tanhloss
-from ..evaluation import Evaluator
+from .. import checks, engines
+from ..estimators import Ensemble, Estimator, PointEstimator
+from ..estimators.base import accepted
+from ..estimators.point import tanhloss
 from ..io import files
 from ..io.archive import StrPath
-from . import sources
+from ..nn.base import Network
+from ..seeds import Stream, stream
 from .checkpoint import Folder
-from .feeds import Simulated, Stream, stream
-from .fit import calibrated, run
+from .feeds import Bound, Feed, Fixed, Simulated, Simulation
+from .fit import TrainingRun
 from .loop import Settings
+from .reader import TrainingReader
 
 
 def train(
@@ -37,9 +39,9 @@ def train(
     K: int = 10_000,
     K_val: int | None = None,
     m: Any = None,
-    sampler_args: Sequence[Any] = (),
+    sampler_args: Sequence[Any] | None = None,
     sampler_kwargs: Mapping[str, Any] | None = None,
-    simulator_args: Sequence[Any] = (),
+    simulator_args: Sequence[Any] | None = None,
     simulator_kwargs: Mapping[str, Any] | None = None,
     epochs_per_Z_refresh: int = 1,
     epochs_per_theta_refresh: int | None = None,
@@ -88,83 +90,88 @@ def train(
         seed: Fixes the initial weights, the simulations and their order.
         engine: ``"julia"`` or ``"torch"``.
 
+    Returns:
+        An estimator of the same kind, or an ensemble for an ensemble.
+
     An exception that ends training, Ctrl-C included, has the best network so far as its attribute ``estimator``.
     """
-    estimator = PointEstimator(estimator) if isinstance(estimator, nn.Network) else estimator
-    members = members_of(estimator, function="train")
+    group = accepted(PointEstimator(estimator) if isinstance(estimator, Network) else estimator, "train")
     fixed = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}
-    checks.training_mode(sampler=sampler, simulator=simulator, **fixed, X_train=X_train, X_val=X_val)
-    if m is not None and simulator is None:
-        raise ValueError("m is passed to the simulator, and there is none")
-    K, batchsize = checks.integer("K", K), checks.integer("batchsize", batchsize)
+    checks.training_mode(m, sampler=sampler, simulator=simulator, **fixed, X_train=X_train, X_val=X_val)
+    K = checks.integer("K", K)
     K_val = min(K // 2 + 1, 5000) if K_val is None else checks.integer("K_val", K_val)
     Z_refresh = checks.integer("epochs_per_Z_refresh", epochs_per_Z_refresh)
     theta_refresh = Z_refresh if epochs_per_theta_refresh is None else epochs_per_theta_refresh
     if checks.integer("epochs_per_theta_refresh", theta_refresh) % Z_refresh:
         raise ValueError(f"epochs_per_theta_refresh must be a multiple of {Z_refresh}; got {theta_refresh}")
-    engine = engines.choose(engine, any(isinstance(e.network, nn.JuliaNetwork) for e in members), verbose)
-    schedule = (checks.positive("learning_rate", learning_rate), checks.integer("epochs", epochs), batchsize)
-    stopping_epochs = checks.integer("stopping_epochs", stopping_epochs)
+    settings = Settings(
+        loss=loss,
+        learning_rate=checks.positive("learning_rate", learning_rate),
+        epochs=checks.integer("epochs", epochs),
+        batchsize=checks.integer("batchsize", batchsize),
+        stopping_epochs=checks.integer("stopping_epochs", stopping_epochs),
+        engine=engines.choose(engine, [member.network for member in group.members], verbose),
+        seed=int(np.random.default_rng(seed).integers(2**63)),
+    )
 
-    def read(member: Any, seed: int) -> sources.Sources:
-        reader = sources.Reader(member, dims)
+    def feed_for(member: Estimator, seed: int) -> Feed:
+        reader = TrainingReader(member, dims)
         if simulator is None:
-            return sources.fixed(reader, (theta_train, Z_train, X_train), (theta_val, Z_val, X_val), batchsize, seed)
-        theta = None if sampler else reader.parameters(theta_train, "theta_train")
-        held = None if sampler else reader.parameters(theta_val, "theta_val")
-        feed = Simulated(
-            _Bound(simulator, simulator_args, {**(simulator_kwargs or {}), **({} if m is None else {"m": m})}),
-            sampler and _Bound(sampler, sampler_args, sampler_kwargs or {}),
-            theta,
-            K if theta is None else len(theta),
-            reader,
-            batchsize,
-            seed,
-            n_jobs,
-            Z_refresh,
-            theta_refresh,
+            training, validation = (theta_train, Z_train, X_train), (theta_val, Z_val, X_val)
+            return Fixed(reader, training, validation, settings.batchsize, seed)
+        size = {} if m is None else {"m": m}
+        how = Simulation(
+            simulator=Bound(simulator, checks.arguments(simulator_args), {**(simulator_kwargs or {}), **size}),
+            sampler=Bound(sampler, checks.arguments(sampler_args), sampler_kwargs or {}) if sampler else None,
+            theta_train=theta_train,
+            theta_val=theta_val,
+            K=K,
+            K_val=K_val,
+            n_jobs=n_jobs,
+            Z_refresh=Z_refresh,
+            theta_refresh=theta_refresh,
             keep=not simulate_just_in_time,
         )
-        return sources.simulated(reader, feed, K_val if held is None else len(held), held)
+        return Simulated(reader, how, settings.batchsize, seed)
 
-    root = int(np.random.default_rng(seed).integers(2**63))
-    ensemble = isinstance(estimator, Ensemble)
-    results: list[Any] = []
-    whole = Path(savepath, "ensemble.npz") if savepath is not None and ensemble else None
-    if whole and whole.exists() and not overwrite:
+    def run_for(j: int, path: StrPath | None) -> TrainingRun:
+        folder = None if path is None else Folder(path, overwrite)
+        own = int(stream(settings.seed, Stream.MEMBER, j).integers(2**63))
+        if folder and folder.found and seed is None:
+            own = folder.found.seed
+        return TrainingRun(feed_for(group.members[j], own), replace(settings, seed=own), folder, standardise, use_gpu)
+
+    if group is group.first:
+        return run_for(0, savepath).result(verbose)
+    return _ensemble(run_for, len(group.members), savepath, overwrite, verbose)
+
+
+def _ensemble(
+    run_for: Callable[[int, StrPath | None], TrainingRun],
+    count: int,
+    savepath: StrPath | None,
+    overwrite: bool,
+    verbose: bool,
+) -> Ensemble:
+    """Train each member in turn, in a folder of its own."""
+    file = None if savepath is None else Path(savepath, "ensemble.npz")
+    if file and file.exists() and not overwrite:
         raise FileExistsError(
-            f"{str(whole)!r} is a finished run; load it, choose another folder, or pass overwrite=True"
+            f"{str(file)!r} is a finished run; load it, choose another folder, or pass overwrite=True"
         )
+    members: list[Estimator] = []
     try:
-        for j, member in enumerate(members):
-            path = savepath if whole is None else whole.with_name(f"estimator{j + 1}")
-            folder = None if path is None else Folder(path, overwrite)
-            own = int(stream(root, Stream.MEMBER, j).integers(2**63))
-            own = folder.found.seed if folder and folder.found and seed is None else own
-            data = read(member, own)
-            settings = Settings(loss, *schedule, stopping_epochs, engine, own)
-            results.append(run(data, settings, folder, standardise, use_gpu, verbose))
-            if whole:  # One that is being overwritten must not block a resume.
-                whole.unlink(missing_ok=True)
+        for j in range(count):
+            run = run_for(j, file and file.with_name(f"estimator{j + 1}"))
+            members.append(run.result(verbose))
+            if file:  # One that is being overwritten must not block a resume.
+                file.unlink(missing_ok=True)
     except BaseException as error:
-        if results:  # The members that were finished, and any start on the next.
-            error.estimator = Ensemble(results + ([error.estimator] if hasattr(error, "estimator") else []))  # type: ignore[attr-defined]
+        if members:  # Those that were finished, and any start on the next.
+            started = [error.estimator] if hasattr(error, "estimator") else []
+            error.estimator = Ensemble(members + started)  # type: ignore[attr-defined]
         raise
-    if not ensemble:
-        return results[0]
-    result = calibrated(Ensemble(results), data, Evaluator(engine, use_gpu), own)
-    if whole:
-        files.save(result, whole)
+    result = run.finished(Ensemble(members))
+    if file:
+        files.save(result, file)
     return result
-
-
-@dataclass(frozen=True)
-class _Bound:
-    """A sampler or simulator with its further arguments, in a form that pickles."""
-
-    function: Callable[..., Any]
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
-
-    def __call__(self, first: Any, rng: np.random.Generator) -> Any:
-        return self.function(first, rng, *self.args, **self.kwargs)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..data.support import Support
-from ..estimators.base import Estimator
+from ..estimators import Estimator
 from ..io import archive, files
 from ..io.archive import StrPath
 from .loop import Progress

@@ -4,37 +4,54 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.sets import BLOCK_VALUES, Collection, Sets
+from ..data.arrays import copied, indexed
+from ..data.sets import Collection, Sets, block_values
+from ..data.simulators import in_label_order, split_output
+from ..seeds import Stream, stream
 from . import workers
+from .reader import TrainingReader
 
 Block = tuple[NDArray[np.float64], Sets]
 """Parameters ``(K, d)`` and their data sets."""
 
-Reader = Callable[[Any, Any, Any, str, str], tuple[NDArray[np.float64], Collection]]
-"""Reads and checks parameters, data and X, given the names of the first two for messages."""
+Epochs = Generator[Iterator[Block], None, None]
+Task = tuple[Any, np.random.Generator]
+"""The arguments of one call of a simulator."""
 
 BLOCKS = 16
 """An epoch has at least this many blocks, if it has as many batches."""
 
 
-class Stream(IntEnum):
-    """The independent streams of random numbers that one seed gives."""
+class Feed(Protocol):
+    """The data of a run."""
 
-    WEIGHTS, THETA, DATA, ORDER, STEP, VALIDATION, CALIBRATION, SCALES, MEMBER = range(9)
+    reader: TrainingReader
+    K: int
 
+    def epochs(self, numbers: range) -> Epochs: ...
 
-def stream(seed: int, *key: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(map(int, key))))
+    def at_hand(self) -> Iterable[Block]:
+        """The training data that can be seen before training. A simulator has none."""
+
+    def validation(self) -> Iterable[Block]: ...
+
+    def held_back(self) -> Iterable[Block]:
+        """Data that neither training nor validation sees, for an estimator that ``holds_back``."""
+
+    def prior(self, count: int) -> NDArray:
+        """Up to ``count`` draws of the parameters."""
+
+    def signature(self) -> tuple[Any, ...]:
+        """What tells this run's data from another's, beyond the data at hand and those of validation."""
 
 
 def _sizes(K: int, batchsize: int, sets_in_memory: int) -> list[int]:
@@ -44,24 +61,49 @@ def _sizes(K: int, batchsize: int, sets_in_memory: int) -> list[int]:
     return [size] * (count - 1) + [K - size * (count - 1)]
 
 
-@dataclass
 class Fixed:
-    """Data that the user holds, in memory, memory-mapped or on Dask."""
+    """Data that the user holds, in memory, memory-mapped or on Dask. Half of those for validation may be held back."""
 
-    theta: NDArray[np.float64]
-    data: Collection
-    batchsize: int
-    seed: int
+    def __init__(
+        self, reader: TrainingReader, training: Sequence[Any], validation: Sequence[Any], batchsize: int, seed: int
+    ) -> None:
+        """``training`` and ``validation`` are each θ, Z and X."""
+        self.reader, self.batchsize, self.seed = reader, batchsize, seed
+        self.theta, self.data = reader(training[0], training[1], training[2], ("theta_train", "Z_train"))
+        self.theta_val, self.data_val = reader(validation[0], validation[1], validation[2], ("theta_val", "Z_val"))
+        self.K = len(self.data)
 
-    @property
-    def K(self) -> int:
-        return len(self.data)
+        order = stream(seed, Stream.VALIDATION).permutation(len(self.data_val))
+        held = len(order) // 2 if reader.estimator.holds_back else 0
+        self._held, self._validating = np.sort(order[:held]), np.sort(order[held:])
+        for _, sets in self.held_back():
+            reader.inputs.scaled_to([sets], stream(seed, Stream.SCALES))  # Finds bad values before any training.
 
-    def epochs(self, numbers: range) -> Generator[Iterator[Block], None, None]:
+    def epochs(self, numbers: range) -> Epochs:
         for epoch in numbers:
-            yield self.blocks(stream(self.seed, Stream.ORDER, epoch))
+            yield self._shuffled(stream(self.seed, Stream.ORDER, epoch))
 
-    def blocks(self, rng: np.random.Generator) -> Iterator[Block]:
+    def at_hand(self) -> Iterable[Block]:
+        return self._shuffled(stream(self.seed, Stream.SCALES))
+
+    def validation(self) -> Iterable[Block]:
+        return self._of_validation(self._validating)
+
+    def held_back(self) -> Iterable[Block]:
+        return self._of_validation(self._held)
+
+    def prior(self, count: int) -> NDArray:
+        return stream(self.seed, Stream.THETA).permutation(self.theta)[:count]
+
+    def signature(self) -> tuple[Any, ...]:
+        return self.K, (), None
+
+    def _of_validation(self, index: NDArray) -> Iterator[Block]:
+        count = -(-len(index) // min(self.data_val.sets_per_block, 1024))
+        for part in np.array_split(index, count) if count else ():
+            yield self.theta_val[part], self.data_val.take(part)
+
+    def _shuffled(self, rng: np.random.Generator) -> Iterator[Block]:
         for index, data in self._pieces(rng):
             sizes = _sizes(len(index), self.batchsize, data.sets_per_block)
             for chosen in np.split(rng.permutation(len(index)), np.cumsum(sizes)[:-1]):
@@ -79,52 +121,96 @@ class Fixed:
             yield np.concatenate(chosen), self.data.loaded(chosen)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Bound:
+    """A sampler or simulator with its further arguments, in a form that pickles."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+    def __call__(self, first: Any, rng: np.random.Generator) -> Any:
+        return self.function(first, rng, *self.args, **self.kwargs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulation:
+    """How data are to be simulated: from a sampler's parameters, or else from fixed ones."""
+
+    simulator: Bound
+    sampler: Bound | None
+    theta_train: Any
+    theta_val: Any
+    K: int
+    K_val: int
+    n_jobs: int | None
+    Z_refresh: int
+    theta_refresh: int
+    keep: bool
+    """Whether data that serve several epochs are kept, or simulated again from the same seed."""
+
+
 class Simulated:
     """Data from a simulator. Each block has its own seed, so the number of workers changes nothing."""
 
-    simulator: Callable[[Any, np.random.Generator], Any]
-    sampler: Callable[[int, np.random.Generator], Any] | None
-    theta: Any
-    """The fixed parameters, in the user's form, where there is no sampler."""
-    K: int
-    read: Reader
-    batchsize: int
-    seed: int
-    n_jobs: int | None
-    Z_refresh: int = 1
-    theta_refresh: int = 1
-    keep: bool = True
-    """Whether data that serve several epochs are kept, or simulated again from the same seed."""
-    sets_in_memory: int = 0
+    def __init__(self, reader: TrainingReader, how: Simulation, batchsize: int, seed: int) -> None:
+        self.reader, self.how, self.batchsize, self.seed = reader, how, batchsize, seed
+        self.theta = self.theta_val = None
+        self.K, self.K_val = how.K, how.K_val
+        if how.sampler is None:
+            self.theta = reader.for_simulator(how.theta_train, "theta_train")
+            self.theta_val = reader.for_simulator(how.theta_val, "theta_val")
+            self.K, self.K_val = len(self.theta), len(self.theta_val)
+        self._sets_in_memory = 0
+        self._validation = list(self._held_out(Stream.VALIDATION, self.K_val))
 
-    def held_out(self, purpose: Stream, K: int, theta: Any = None) -> Iterator[Block]:
-        """K data sets for validation or calibration. The first few also show how large a data set is."""
-        name, done = f"the {purpose.name.lower()} simulations", 0
-        for part in range(2):
-            sizes = _sizes(K - done, self.batchsize, self.sets_in_memory) if part else [min(K, 16)]
-            rows = None if theta is None else np.arange(done, K)
-            tasks = self._tasks(sizes, theta, rows, (purpose, part, 0), (purpose, part, 1))
-            for values, data in self._simulate(tasks, itertools.repeat(name), self.n_jobs if part else 1):
-                if not part:
-                    self.sets_in_memory = max(BLOCK_VALUES // int(data.m.mean() * math.prod(data.replicate)), 1)
-                yield values, data.take(np.arange(len(data)))
-            done += sum(sizes)
-            if done == K:
-                return
+    def at_hand(self) -> Iterable[Block]:
+        return ()
 
-    def epochs(self, numbers: range) -> Generator[Iterator[Block], None, None]:
-        sizes = _sizes(self.K, self.batchsize, self.sets_in_memory)
-        keep = self.keep and self.Z_refresh > 1
+    def validation(self) -> Iterable[Block]:
+        return self._validation
+
+    def held_back(self) -> Iterable[Block]:
+        """With fixed parameters, these are new data at those of validation."""
+        return self._held_out(Stream.CALIBRATION, self.K if self.how.sampler else self.K_val)
+
+    def prior(self, count: int) -> NDArray:
+        rng = stream(self.seed, Stream.THETA)
+        if self.how.sampler:
+            return self.reader.parameters(self.how.sampler(count, rng), "the sampler's output", count)
+        return rng.permutation(self.reader.parameters(self.theta, "theta_train", self.K))[:count]
+
+    def signature(self) -> tuple[Any, ...]:
+        return self.K, (self.how.Z_refresh, self.how.theta_refresh), self.prior(self.K)
+
+    def _held_out(self, purpose: Stream, K: int) -> Iterator[Block]:
+        """K data sets for validation or calibration. The first few show how large a data set is."""
+        names = itertools.repeat(f"the {purpose.name.lower()} simulations")
+        few = min(K, 16)
+        tasks = self._tasks([few], self.theta_val, np.arange(K), (purpose, 0, 0), (purpose, 0, 1))
+        for theta, data in self._simulate(tasks, names, 1):
+            self._sets_in_memory = max(block_values() // int(data.m.mean() * math.prod(data.replicate)), 1)
+            yield theta, data.take(np.arange(few))
+        if few == K:
+            return
+
+        sizes = _sizes(K - few, self.batchsize, self._sets_in_memory)
+        tasks = self._tasks(sizes, self.theta_val, np.arange(few, K), (purpose, 1, 0), (purpose, 1, 1))
+        for theta, data in self._simulate(tasks, names, self.how.n_jobs):
+            yield theta, data.take(np.arange(len(data)))
+
+    def epochs(self, numbers: range) -> Epochs:
+        how, sizes = self.how, _sizes(self.K, self.batchsize, self._sets_in_memory)
+        keep = how.keep and how.Z_refresh > 1
 
         def fresh(epoch: int) -> bool:
-            return not keep or epoch == numbers.start or (epoch - 1) % self.Z_refresh == 0
+            return not keep or epoch == numbers.start or (epoch - 1) % how.Z_refresh == 0
 
-        def tasks(epoch: int) -> Iterator[tuple[Any, np.random.Generator]]:
-            period = (epoch - 1) // self.Z_refresh
-            rows = None if self.sampler else stream(self.seed, Stream.ORDER, period).permutation(self.K)
-            keys = (Stream.THETA, (epoch - 1) // self.theta_refresh), (Stream.DATA, period)
-            return self._tasks(sizes, self.theta, rows, *keys)
+        def tasks(epoch: int) -> Iterator[Task]:
+            period = (epoch - 1) // how.Z_refresh
+            rows = None if how.sampler else stream(self.seed, Stream.ORDER, period).permutation(self.K)
+            theta_key = Stream.THETA, (epoch - 1) // how.theta_refresh
+            return self._tasks(sizes, self.theta, rows, theta_key, (Stream.DATA, period))
 
         def shuffled(blocks: Iterable[tuple[NDArray, Collection]], epoch: int) -> Iterator[Block]:
             for i, (values, data) in enumerate(blocks):
@@ -132,41 +218,32 @@ class Simulated:
                 yield values[order], data.take(order)
 
         all_tasks = (task for epoch in filter(fresh, numbers) for task in tasks(epoch))
-        names = (f"the simulations of epoch {e}" for e in filter(fresh, numbers) for _ in sizes)
-        simulations = self._simulate(all_tasks, names, self.n_jobs)
-        try:
+        names = (f"the simulations of epoch {epoch}" for epoch in filter(fresh, numbers) for _ in sizes)
+        with closing(self._simulate(all_tasks, names, how.n_jobs)) as simulations:
             for epoch in numbers:
                 if fresh(epoch):
-                    blocks: Iterable = ()  # The old data go before the new come.
-                    blocks = (list if keep else iter)(itertools.islice(simulations, len(sizes)))
+                    blocks: Iterable = itertools.islice(simulations, len(sizes))  # The old data go before the new come.
+                    blocks = list(blocks) if keep else blocks
                 yield shuffled(blocks, epoch)
-        finally:
-            simulations.close()
 
-    def _tasks(
-        self, sizes: list[int], theta: Any, rows: NDArray | None, theta_key: tuple, Z_key: tuple
-    ) -> Iterator[tuple[Any, np.random.Generator]]:
+    def _tasks(self, sizes: list[int], theta: Any, rows: Any, theta_key: tuple, Z_key: tuple) -> Iterator[Task]:
+        """One for each of ``sizes``, at the sampler's parameters or else at the next ``rows`` of ``theta``."""
         for i, (size, end) in enumerate(zip(sizes, itertools.accumulate(sizes), strict=True)):
-            if rows is not None:
-                drawn = getattr(theta, "iloc", theta)[rows[end - size : end]]
+            if self.how.sampler:
+                drawn = self.how.sampler(size, stream(self.seed, *theta_key, i))
+                drawn = self.reader.for_simulator(drawn, "the sampler's output", size)
             else:
-                assert self.sampler is not None
-                drawn = self.sampler(size, stream(self.seed, *theta_key, i))
-                drawn = np.asarray(drawn) if isinstance(drawn, list | tuple) else drawn
-                if np.shape(drawn)[:1] != (size,):
-                    layout = ", which is R's d × K layout" if np.shape(drawn)[1:] == (size,) else ""
-                    raise ValueError(f"sampler({size}, rng) must give ({size}, d); got {np.shape(drawn)}{layout}")
-            self.read(drawn, None, None, "the sampler's output" if rows is None else "theta", "")
-            yield drawn, stream(self.seed, *Z_key, i)
+                drawn = indexed(theta, rows[end - size : end], 0)
+            yield in_label_order(drawn), stream(self.seed, *Z_key, i)
 
     def _simulate(
-        self, tasks: Iterator[tuple[Any, np.random.Generator]], names: Iterator[str], n_jobs: int | None
+        self, tasks: Iterator[Task], names: Iterator[str], n_jobs: int | None
     ) -> Generator[tuple[NDArray, Collection], None, None]:
-        with closing(workers.results((partial(_call, self.simulator, *task) for task in tasks), n_jobs)) as results:
-            for (theta, result), name in zip(results, names, strict=False):
-                Z, X = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
-                yield self.read(theta, Z, X, "theta", name)
+        jobs = (partial(_call, self.how.simulator, *task) for task in tasks)
+        with closing(workers.results(jobs, n_jobs)) as results:
+            for (theta, output), name in zip(results, names, strict=False):
+                yield self.reader(theta, *split_output(output), ("theta", name), simulated=True)
 
 
 def _call(simulator: Callable, theta: Any, rng: np.random.Generator) -> tuple[Any, Any]:
-    return theta, simulator(theta.copy(), rng)
+    return theta, simulator(copied(theta), rng)

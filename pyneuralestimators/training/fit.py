@@ -1,116 +1,132 @@
-"""One run of training for one estimator, from its sources of data to a calibrated result."""
+"""One run of training for one estimator, from its data to a finished result."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks, progress
-from ..data.inputs import Inputs
-from ..data.sets import BLOCK_VALUES, Collection
-from ..data.support import Support, prior_edges, summarise
-from ..engines.base import Batch
-from ..estimators import losses
-from ..estimators.base import Estimator, ModelClassifier, QuantileEstimator, RatioEstimator, members_of
+from ..data.layout import Batch
+from ..data.sets import Collection, block_values
+from ..data.support import Support, summarise
+from ..estimators import Estimator
+from ..estimators.base import G
 from ..estimators.build import with_probe
 from ..evaluation import Evaluator
-from ..inference.intervals import E, fewest_for, with_shifts
-from ..inference.quantile_levels import unconstrained
+from ..seeds import Stream, stream
 from .checkpoint import Checkpoint, Digest, Folder
-from .feeds import Block, Fixed, Simulated, Stream, stream
-from .loop import Settings, Trainer
-from .setup import initialised
-
-PRIOR_DRAWS = 20_000
-"""The most draws from the prior that a ratio estimator keeps."""
+from .feeds import Block, Feed
+from .loop import Settings, Trainer, prepared_block
+from .start import initialised
 
 
-@dataclass(frozen=True)
-class Sources:
-    """The data of a run, with the estimator as they complete it: it now has names for its parameters."""
+class TrainingRun:
+    """It makes one pass over all the data at hand as it is set up, so that bad input costs no training."""
 
-    estimator: Estimator
-    inputs: Inputs
-    training: Fixed | Simulated
-    validation: Callable[[], Iterable[Block]]
-    calibration: Callable[[], Iterable[Block]]
-    prior: Callable[[int], NDArray]
+    def __init__(
+        self, feed: Feed, settings: Settings, folder: Folder | None, standardise: bool, use_gpu: bool | None
+    ) -> None:
+        self.feed, self.settings, self.folder, self.use_gpu = feed, settings, folder, use_gpu
+        given = feed.reader.estimator
+        sample = _sample(feed.at_hand()) or _sample(feed.validation())
+        self.start = initialised(given, feed.reader.inputs, sample, settings.seed, standardise)
+        self.digest = Digest() if folder else None
 
+        theta, conditions, summaries = self._survey()
+        for encoding in self.start.encodings:
+            encoding.check_training(conditions[:, 1])
+        self.of_prior = self.start.of_prior(theta, feed.prior)
+        support = Support.of(conditions, summaries)
+        self.trainer = Trainer(self.start, settings, self._validation, support, bool(given.fit), use_gpu)
 
-def run(
-    sources: Sources, settings: Settings, folder: Folder | None, standardise: bool, use_gpu: bool | None, verbose: bool
-) -> Estimator:
-    feed, seed = sources.training, settings.seed
+    def _survey(self) -> list[NDArray]:
+        """The parameters, conditions and summaries of the training data at hand, or else of the validation data.
 
-    def known() -> Iterable[Block]:
-        return feed.blocks(stream(seed, Stream.SCALES)) if isinstance(feed, Fixed) else sources.validation()
+        The validation data are kept as the network takes them, if they are small.
+        """
+        found, rng = [], stream(self.settings.seed, Stream.VALIDATION)
 
-    start = initialised(sources.estimator, sources.inputs, _sample(known()), seed, standardise)
-    fit, digest = start.trained, Digest() if folder else None
+        def seen(block: Block, counted: bool) -> tuple[Batch, NDArray]:
+            prepared, target = prepared_block(self.start, block, rng)
+            if counted:
+                found.append((block[0], prepared.conditions, summarise(prepared)))
+            if counted and self.digest:
+                self.digest.add(block[0], prepared.batch)
+            return prepared.batch, target
 
-    def prepared(blocks: Iterable[Block], survey: list | None = None) -> Iterator[tuple[Batch, NDArray]]:
-        rng = stream(seed, Stream.VALIDATION)
-        for theta, sets in blocks:
-            ready = fit.inputs.prepare(sets, rng)
-            if survey is not None:
-                survey.append((theta, ready.facts, summarise(ready)))
-                if digest:
-                    digest.add(theta, ready.batch)
-            yield ready.batch, losses.target(start, fit.link, theta, rng)
+        for block in self.feed.at_hand():
+            seen(block, counted=True)
 
-    # One pass over all the data at hand, so that bad input costs no training.
-    survey: list[tuple[NDArray, NDArray, NDArray]] = []
-    if isinstance(feed, Fixed):
-        for _ in prepared(known(), survey):
-            pass
-    kept: list[tuple[Batch, NDArray]] = []
-    size = 0
-    for batch, target in prepared(sources.validation(), [] if survey else survey):
-        size += batch.rows.size
-        kept = [*kept, (batch, target)] if size < 32 * BLOCK_VALUES else []
-    theta, facts, summaries = map(np.concatenate, zip(*survey, strict=True))
-    if fit.inputs.masked and not facts[:, 1].any():
-        raise ValueError("the encoding is Masking(), but the training data have no gaps; make some with removedata")
-    edges = None if isinstance(start, ModelClassifier) else prior_edges(theta)
-    prior = sources.prior(PRIOR_DRAWS) if isinstance(start, RatioEstimator) else None
+        rng, none_at_hand, size = stream(self.settings.seed, Stream.VALIDATION), not found, 0
+        self._kept: list[tuple[Batch, NDArray]] = []
+        for block in self.feed.validation():
+            self._kept.append(seen(block, counted=none_at_hand))
+            size += self._kept[-1][0].rows.size
+            if size >= 32 * block_values():
+                self._kept.clear()
+        return [np.concatenate(part) for part in zip(*found, strict=True)]
 
-    def validation() -> Iterable[tuple[Batch, NDArray]]:
-        return kept or prepared(sources.validation())
+    def _validation(self) -> Iterator[tuple[Batch, NDArray]]:
+        if self._kept:
+            yield from self._kept
+            return
+        rng = stream(self.settings.seed, Stream.VALIDATION)
+        for block in self.feed.validation():
+            prepared, target = prepared_block(self.start, block, rng)
+            yield prepared.batch, target
 
-    trainer = Trainer(start, settings, validation, Support.of(facts, summaries), bool(sources.estimator.fit), use_gpu)
+    def _best(self) -> Estimator:
+        now = self.trainer.progress
+        fit = replace(self.start.trained, weights=now.best, support=now.support, history=now.history, probe=None)
+        return replace(self.start, fit=replace(fit, **self.of_prior))
 
-    def best() -> Estimator:
-        now = trainer.progress
-        found = replace(fit, weights=now.best, support=now.support, history=now.history, edges=edges, prior=prior)
-        return replace(start, fit=replace(found, probe=None))
+    def _probed(self) -> Estimator:
+        self.trainer.network.set_weights(self.trainer.progress.best)
+        return with_probe(self._best(), self.trainer.network)
 
-    if folder and digest:
-        refresh = (feed.Z_refresh, feed.theta_refresh) if isinstance(feed, Simulated) else ()
-        digest.add(start, settings, feed.K, refresh, sources.prior(feed.K) if isinstance(feed, Simulated) else None)
-        name = digest.hash.hexdigest()
-        trainer.progress = folder.begin(Checkpoint(name, seed, trainer.progress))
-    try:
-        for done in _shown(trainer, trainer.run(feed)) if verbose else trainer.run(feed):
-            if folder and done.is_integer():
-                folder.keep(Checkpoint(name, seed, trainer.progress))
-        result = calibrated(with_probe(best(), trainer.network), sources, Evaluator(settings.engine, use_gpu), seed)
-    except BaseException as error:
-        if trainer.epoch:
-            error.estimator = best()  # type: ignore[attr-defined]
-            with contextlib.suppress(Exception):  # The engine may be what failed.
-                error.estimator = with_probe(best(), trainer.network)  # type: ignore[attr-defined]
-            error.add_note("The best network so far is this exception's `estimator`: sys.last_value.estimator")
-        raise
-    scores = trainer.progress.scores
-    if not trainer.pretrained and scores[1:].min() >= scores[0]:
-        checks.warn("training did not improve on the random initial weights; check learning_rate")
-    if folder:
-        folder.finish(result)
-    return result
+    def result(self, verbose: bool) -> Estimator:
+        trainer, folder, seed = self.trainer, self.folder, self.settings.seed
+        if folder and self.digest:
+            self.digest.add(self.start, self.settings, *self.feed.signature())
+            name = self.digest.hash.hexdigest()
+            trainer.progress = folder.begin(Checkpoint(name, seed, trainer.progress))
+        try:
+            steps = trainer.run(self.feed)
+            for done in _shown(trainer, steps) if verbose else steps:
+                if folder and done.is_integer():
+                    folder.keep(Checkpoint(name, seed, trainer.progress))
+            result = self.finished(self._probed())
+        except BaseException as error:
+            if trainer.epoch:
+                error.estimator = self._best()  # type: ignore[attr-defined]
+                with contextlib.suppress(Exception):  # The engine may be what failed.
+                    error.estimator = self._probed()  # type: ignore[attr-defined]
+                error.add_note("The best network so far is this exception's `estimator`: sys.last_value.estimator")
+            raise
+
+        scores = trainer.progress.scores
+        if not trainer.pretrained and scores[1:].min() >= scores[0]:
+            checks.warn("training did not improve on the random initial weights; check learning_rate")
+        if folder:
+            folder.finish(result)
+        return result
+
+    def finished(self, group: G) -> G:
+        """An estimator, or an ensemble, after whatever its kind does with the data that were held back."""
+        if not group.first.holds_back:
+            return group
+        inputs, rng = group.first.trained.inputs, stream(self.settings.seed, Stream.CALIBRATION)
+
+        def held_back() -> Iterator[tuple[NDArray, Collection]]:
+            for theta, sets in self.feed.held_back():
+                per_set = inputs.for_training(sets, rng).per_set
+                yield theta, Collection.of(sets.split(), sets.name, per_set=per_set, simulated=True)
+
+        return group.first.finished(group, Evaluator(self.settings.engine, self.use_gpu), held_back())
 
 
 def _sample(blocks: Iterable[Block]) -> list[Block]:
@@ -118,32 +134,9 @@ def _sample(blocks: Iterable[Block]) -> list[Block]:
     sample: list[Block] = []
     for block in blocks:
         sample.append(block)
-        if sum(len(theta) for theta, _ in sample) >= 2000 or sum(s.rows.size for _, s in sample) >= 2 * BLOCK_VALUES:
+        if sum(len(theta) for theta, _ in sample) >= 2000 or sum(s.rows.size for _, s in sample) >= 2 * block_values():
             break
     return sample
-
-
-def calibrated(estimator: E, sources: Sources, evaluator: Evaluator, seed: int) -> E:
-    """With quantiles that were adjusted on the simulations held back for it. Other kinds are returned as they are."""
-    first = members_of(estimator)[0]
-    if not isinstance(first, QuantileEstimator):
-        return estimator
-    thetas, outputs, rng = [np.empty((0, len(first.names)))], [], stream(seed, Stream.CALIBRATION)
-    censoring = first.trained.inputs.censoring
-    for theta, sets in sources.calibration():
-        ends = np.atleast_1d(censoring.tau) if censoring and censoring.tau is not None else None
-        tau = None if ends is None else rng.uniform(ends[0], ends[-1], len(theta))
-        data = Collection(sets.split(), sets.m, sets.rows.shape[1:], sets.X, tau, sets.name)
-        thetas.append(theta)
-        outputs.append(unconstrained(estimator, evaluator.unchecked(), data))
-    theta = np.concatenate(thetas)
-    if len(theta) < fewest_for(first.probs):
-        checks.warn(
-            f"the levels {first.probs} need {fewest_for(first.probs)} held-back data sets to calibrate, and there are "
-            f"{len(theta)}; they are uncalibrated until you call calibrate",
-        )
-        return estimator
-    return with_shifts(estimator, theta, np.concatenate(outputs))
 
 
 def _shown(trainer: Trainer, steps: Iterator[float]) -> Iterator[float]:

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ..data.inputs import Prepared
+from ..data.layout import Batch
 from ..data.support import Support
-from ..engines.base import Batch
-from ..estimators import losses
-from ..estimators.base import Estimator
+from ..estimators import Estimator
 from ..estimators.build import built
-from .feeds import Fixed, Simulated, Stream, stream
+from ..estimators.point import tanhloss
+from ..seeds import Stream, stream
+from .feeds import Block, Feed
 
 AVERAGING = 8
 """The average of the weights spans about the last ``1 / AVERAGING`` of the steps so far."""
@@ -24,7 +26,7 @@ AVERAGING = 8
 
 @dataclass(frozen=True)
 class Settings:
-    loss: str | losses.tanhloss | None
+    loss: str | tanhloss | None
     learning_rate: float
     epochs: int
     batchsize: int
@@ -48,6 +50,14 @@ class Progress:
     support: Support
 
 
+def prepared_block(estimator: Estimator, block: Block, rng: np.random.Generator) -> tuple[Prepared, NDArray]:
+    """The data as the network takes them, and the target of the objective."""
+    theta, sets = block
+    inputs = estimator.trained.inputs
+    prepared = inputs.prepare(inputs.for_training(sets, rng))
+    return prepared, np.ascontiguousarray(estimator.target(theta, rng), dtype=np.float32)
+
+
 class Trainer:
     """Trains an estimator that has a fit to start from. ``progress`` is whole at any moment."""
 
@@ -61,8 +71,7 @@ class Trainer:
         use_gpu: bool | None,
     ) -> None:
         self.estimator, self.settings, self.validation, self.pretrained = estimator, settings, validation, pretrained
-        fit = estimator.trained
-        self.objective, self.units = losses.objective(estimator, fit.link, settings.loss)
+        self.objective, self.units = estimator.objective(settings.loss)
         self.network = built(estimator, settings.engine, use_gpu)
         risk = self._validate("before training")
         if self.objective.kind == "source" and risk.any():  # Its units are unknown.
@@ -101,32 +110,28 @@ class Trainer:
         for epoch in range(2, len(scores)):
             stale = 0 if scores[epoch] < scores[1:epoch].min() else stale + 1
             halvings += stale > 0 and stale % 2 == 0
-        return (
-            self.settings.learning_rate
-            * (1 + math.cos(math.pi * position / self.settings.epochs))
-            / 2 ** (halvings + 1)
-        )
+        cosine = (1 + math.cos(math.pi * position / self.settings.epochs)) / 2
+        return self.settings.learning_rate * cosine / 2**halvings
 
-    def run(self, feed: Fixed | Simulated) -> Iterator[float]:
+    def run(self, feed: Feed) -> Iterator[float]:
         """Train to the end. After each block, yield the number of epochs done; it is whole once ``progress`` is new."""
         self.network.set_optimiser(self.progress.optimiser)
-        fit, settings = self.estimator.trained, self.settings
+        settings = self.settings
         with closing(feed.epochs(range(self.epoch + 1, settings.epochs + 1))) as epochs:
             while not self.finished:
                 before, start, epoch = self.progress, time.perf_counter(), self.epoch + 1
                 average, blocks, support, total, done = before.average, before.blocks, before.support, 0.0, 0
                 self.network.set_weights(before.weights)
-                for i, (theta, sets) in enumerate(next(epochs)):
+                for i, block in enumerate(next(epochs)):
                     rng = stream(settings.seed, Stream.STEP, epoch, i)
-                    prepared = fit.inputs.prepare(sets, rng)
-                    target = losses.target(self.estimator, fit.link, theta, rng)
+                    prepared, target = prepared_block(self.estimator, block, rng)
                     rate = self._rate(epoch - 1 + done / feed.K) * min((blocks + 1) / 4, 1)
                     seed = int(rng.integers(2**63))
                     total += self.network.train(prepared.batch, target, self.objective, settings.batchsize, rate, seed)
                     _finite(np.asarray(total), f"training risk in epoch {epoch}")
-                    weights, blocks, done = self.network.weights(), blocks + 1, done + len(theta)
+                    weights, blocks, done = self.network.weights(), blocks + 1, done + len(target)
                     average = average + (weights - average) * np.float32(AVERAGING / (AVERAGING + blocks - 1))
-                    support = support.widened(prepared.facts)
+                    support = support.widened(prepared.conditions)
                     if done < feed.K:
                         yield epoch - 1 + done / feed.K
                 self.network.set_weights(average)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,14 +9,17 @@ from toys import quick
 
 import pyneuralestimators as ne
 from pyneuralestimators import nn
-from pyneuralestimators.data.sets import several
+from pyneuralestimators.data.dimensions import Geometry
+from pyneuralestimators.data.read import read
+from pyneuralestimators.data.sets import Collection
 
 W = ne.models.W()
 
 
 def encoded(encoding, Z, tau=None):
-    (sets,) = several([Z]).with_inputs(tau=tau).blocks()
-    return encoding(sets, None)
+    (sets,) = read([Z], Geometry(None), several=True, tau=tau).sets.blocks()
+    sets = encoding(replace(sets, missing=np.isnan(Z).mean(keepdims=True)))
+    return sets, dict(sets.extra)["censoring"]
 
 
 @pytest.mark.parametrize("columns", [1, 2, 5])
@@ -61,7 +66,7 @@ def test_margins_row_order_and_censored_values_do_not_matter(engine, censored):
         (lambda Z: Z, 0.99, "tau = 0.99 is outside the trained range of 0.5 to 0.95"),
         (lambda Z: Z, 90, r"tau must lie in \[0, 1\)"),
         (lambda Z: np.r_[Z[1:], [[1, np.nan]]], 0.8, "has NaN"),
-        (lambda Z: np.c_[Z[:, 0], np.ones(200)], 0.8, "column 1 in data set 0 of Z is constant"),
+        (lambda Z: np.c_[Z[:, 0], np.ones(200)], 0.8, "data set 0 of Z has no ranks, since its column 1 is constant"),
         (lambda Z: 1.0 * (Z > 0.5), 0.8, "no exceedance"),
         (lambda Z: pd.DataFrame(Z).assign(site="a"), 0.8, "column 'site'"),
         (lambda Z: Z.T, 0.8, r"\(2, 200\).*\(2,\)"),
@@ -110,7 +115,7 @@ def test_standardising_makes_units_irrelevant():
     estimator = quick(estimator, sampler=model.prior, simulator=simulator)
     Z = simulator([0.05, 0.3], np.random.default_rng(0))
     assert_allclose(ne.estimate(estimator, 273 + 10 * Z), ne.estimate(estimator, Z), atol=1e-6)
-    (sets,) = several(Z).blocks()
+    (sets,) = Collection.of(Z).blocks()
     assert_allclose(ne.Standardising()(sets).rows[1], (Z[1, 0] - np.nanmean(Z[1])) / np.nanstd(Z[1]))
     with pytest.raises(ValueError, match="is constant"):
         ne.estimate(estimator, np.full((8, 8), 0.1))

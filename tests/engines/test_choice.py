@@ -9,6 +9,8 @@ import pyneuralestimators as ne
 from pyneuralestimators import engines
 from pyneuralestimators.engines.julia.environment import EXE, PROJECT
 
+SOURCE = engines.JuliaNetwork("Dense(1 => 1)", 0, False, False, True, True)
+
 
 @pytest.fixture
 def undecided(monkeypatch):
@@ -58,9 +60,9 @@ def test_with_neither_it_is_julia_and_the_choice_is_made_once(undecided, no_juli
 
 def test_julia_source_always_runs_on_julia(undecided):
     ne.set_engine("torch")
-    assert engines.choose(julia_source=True) == "julia"
+    assert engines.choose(None, [SOURCE]) == "julia"
     with pytest.raises(ValueError, match="only on Julia"):
-        engines.choose("torch", julia_source=True)
+        engines.choose("torch", [SOURCE])
 
 
 def test_an_unknown_engine_is_refused(undecided, monkeypatch):

@@ -14,10 +14,9 @@ from upstream import CASES, RATE
 import pyneuralestimators as ne
 from pyneuralestimators import engines, nn
 from pyneuralestimators.data.layout import join_weights, to_engine
-from pyneuralestimators.data.sets import several
+from pyneuralestimators.data.read import read
 from pyneuralestimators.engines.julia import engine as julia_engine
-from pyneuralestimators.estimators import losses
-from pyneuralestimators.estimators.build import design
+from pyneuralestimators.estimators.build import Architecture
 
 KEPT = np.load(upstream.FIXTURES / "upstream.npz")
 SLOW = pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="set SLOW_TESTS=1")
@@ -46,11 +45,11 @@ def way(request, monkeypatch):
 
 
 def built(estimator, engine, use_gpu=False):
-    return engines.build(engine, design(estimator, estimator.fit.inputs).plan, estimator.fit.weights, use_gpu)
+    return engines.build(engine, Architecture.of(estimator, estimator.fit.inputs).plan, estimator.fit.weights, use_gpu)
 
 
 def batch_of(estimator, Z, X=None):
-    (sets,) = several(Z).with_inputs(X).blocks()
+    (sets,) = read(Z, estimator.fit.geometry, X=X).sets.blocks()
     return estimator.fit.inputs.prepare(sets).batch
 
 
@@ -74,8 +73,8 @@ def test_outputs_are_upstreams(way, name):
 def test_the_loss_its_gradient_and_one_step_are_upstreams(way, name):
     (engine, use_gpu), case = way, CASES[name]
     (estimator, _), (Z, X, theta) = case.build(), case.data()
-    objective, _ = losses.objective(estimator, estimator.fit.link, case.loss)
-    target = losses.target(estimator, estimator.fit.link, theta, np.random.default_rng(0))
+    objective, _ = estimator.objective(case.loss)
+    target = estimator.target(theta, np.random.default_rng(0)).astype("f4")
     if name == "ratio":
         target = np.hstack([theta, theta[::-1]])
     network, batch = built(estimator, engine, use_gpu), batch_of(estimator, Z, X)
@@ -97,7 +96,7 @@ def test_the_loss_its_gradient_and_one_step_are_upstreams(way, name):
 def test_five_steps_of_adam_with_clipping_are_fluxs(way):
     assert KEPT["adam/norms"].min() < 2 and KEPT["adam/norms"].max() > 20
     (estimator, _), (Z, _, theta) = CASES["volume"].build(), CASES["volume"].data()
-    objective, _ = losses.objective(estimator, estimator.fit.link, "squared-error")
+    objective, _ = estimator.objective("squared-error")
     network = built(estimator, *way)
     for target in upstream.ADAM_TARGETS:
         network.train(batch_of(estimator, Z), target * theta, objective, len(Z), upstream.ADAM_RATE, 0)
@@ -105,7 +104,7 @@ def test_five_steps_of_adam_with_clipping_are_fluxs(way):
 
 
 def _trained(estimator):
-    architecture = design(estimator, estimator.fit.inputs)
+    architecture = Architecture.of(estimator, estimator.fit.inputs)
     rules = architecture.rules
     fixed = [rule.endswith("order") for rule in rules]
     for i in range(len(rules)):
@@ -124,7 +123,7 @@ def test_the_fixtures_are_what_upstream_gives_now(name):
 def test_a_mixture_component_that_has_underflowed_does_no_harm(engine, bias):
     (estimator, arrays), (Z, _, theta) = CASES["mixture"].build(), CASES["mixture"].data()
     arrays[bias][0] = -200
-    network, objective = built(estimator, engine), losses.objective(estimator, estimator.fit.link, None)[0]
+    network, objective = built(estimator, engine), estimator.objective(None)[0]
     network.set_weights(join_weights(arrays))
     assert np.isfinite(network.train(batch_of(estimator, Z), theta, objective, 2, RATE, 0)).all()
     assert np.isfinite(network.weights()).all()

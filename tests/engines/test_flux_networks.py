@@ -11,11 +11,11 @@ from toys import fixed, quick
 
 import pyneuralestimators as ne
 from pyneuralestimators import nn
-from pyneuralestimators.data.sets import several
+from pyneuralestimators.data.dimensions import Geometry
+from pyneuralestimators.data.read import read
 from pyneuralestimators.engines.julia import engine as julia_engine
-from pyneuralestimators.estimators import losses
-from pyneuralestimators.estimators.build import built, design, inputs_for
-from pyneuralestimators.training.setup import initialised
+from pyneuralestimators.estimators.build import Architecture, built, inputs_for
+from pyneuralestimators.training.start import initialised
 
 pytestmark = pytest.mark.julia
 
@@ -86,16 +86,16 @@ CASES = {
 def started(estimator, Z, theta):
     """With initial weights and no scaling."""
     estimator = replace(estimator, parameter_names=[f"θ{j}" for j in range(theta.shape[1])])
-    data = several(Z)
-    sample = [(theta, sets) for sets in data.blocks()]
-    estimator = initialised(estimator, inputs_for(estimator, data, None), sample, 1, standardise=False)
+    data = read(Z, Geometry(None), several=True)
+    sample = [(theta, sets) for sets in data.sets.blocks()]
+    estimator = initialised(estimator, inputs_for(estimator, data.geometry, Z.shape[1]), sample, 1, standardise=False)
     return estimator, estimator.fit.inputs.prepare(sample[0][1]).batch
 
 
 def gradient(estimator, batch, theta):
     """The engine's gradient of the squared error, which Adam's first moment holds after one step."""
     network = built(estimator, "julia", False)
-    objective = replace(losses.objective(estimator, estimator.fit.link, "squared-error")[0], factor=1e-3)
+    objective = replace(estimator.objective("squared-error")[0], factor=1e-3)
     network.train(batch, theta, objective, len(theta), 1e-3, 0)
     state = network.optimiser()
     return network, state[: (len(state) - 2) // 2] / (0.1 * objective.factor)
@@ -106,7 +106,7 @@ def test_outputs_and_gradients_are_upstreams(name):
     case, rng, jl = CASES[name], np.random.default_rng(0), upstream.julia()
     Z, theta = rng.normal(size=(5, 6, *case.replicate)).astype("f4"), rng.random((5, case.d)).astype("f4")
     estimator, batch = started(ne.juliaeval(case.source), Z, theta)
-    plan, weights = design(estimator, estimator.fit.inputs).plan, estimator.fit.weights
+    plan, weights = Architecture.of(estimator, estimator.fit.inputs).plan, estimator.fit.weights
     sets = jl.layouts(list(Z), estimator.fit.inputs.ndim)
 
     def outputs(weights, training):

@@ -37,16 +37,17 @@ def field():
     return xr.DataArray(np.random.default_rng(1).normal(size=(13, 20)), coords, ("lat", "lon"))
 
 
-def by_hand(estimator, values, stride=(H, W)):
+def by_hand(estimator, values, stride=(H, W), rows_run=1):
+    """The latitudes of ``field`` fall, so each of its windows is upside down, which ``rows_run=-1`` undoes."""
     rows, columns = (range(0, n - size + 1, s) for n, size, s in zip(values.shape, (H, W), stride, strict=False))
-    return np.array([[ne.estimate(estimator, values[i : i + H, j : j + W]) for j in columns] for i in rows])
+    return np.array([[ne.estimate(estimator, values[i : i + H, j : j + W][::rows_run]) for j in columns] for i in rows])
 
 
 @pytest.mark.parametrize(("stride", "steps"), [(None, (H, W)), (1, (1, 1)), ((3, 7), (3, 7)), (50, (50, 50))])
 def test_each_window_is_its_own_estimate(estimator, field, stride, steps, engine):
     result = ne.estimatemap(estimator, field, stride)
     assert result.dims == ("lat", "lon", "parameter") and result.parameter.values.tolist() == ["level"]
-    np.testing.assert_allclose(result, by_hand(estimator, field.values, steps), atol=1e-5)
+    np.testing.assert_allclose(result, by_hand(estimator, field.values, steps, -1), atol=1e-5)
 
 
 def test_coordinates_are_the_centres_in_either_direction(estimator, field):
@@ -62,7 +63,9 @@ def test_dimensions_come_in_any_order_and_others_are_looped_over(estimator, fiel
     days = xr.concat([field, field + 1], xr.DataArray(["mon", "tue"], dims="day", name="day"))
     result = ne.estimatemap(estimator, days.transpose("lon", "day", "lat"))
     assert result.dims == ("lon", "day", "lat", "parameter")
-    np.testing.assert_allclose(result.sel(day="tue").transpose("lat", ...), by_hand(estimator, field.values + 1), 1e-4)
+    np.testing.assert_allclose(
+        result.sel(day="tue").transpose("lat", ...), by_hand(estimator, field.values + 1, rows_run=-1), 1e-4
+    )
 
 
 def test_other_names_need_dims(estimator, field):
@@ -70,7 +73,7 @@ def test_other_names_need_dims(estimator, field):
     with pytest.raises(ValueError, match="name them with dims"):
         ne.estimatemap(estimator, field)
     result = ne.estimatemap(estimator, field, dims=("a", "b")).transpose("a", ...)
-    np.testing.assert_allclose(result, by_hand(estimator, field.values.T), atol=1e-5)
+    np.testing.assert_allclose(result, by_hand(estimator, field.values.T, rows_run=-1), atol=1e-5)
 
 
 def test_a_plain_array_has_cells_for_coordinates(estimator, field):
@@ -87,12 +90,12 @@ def test_channels_are_not_looped_over():
 
 def test_X_may_differ_between_windows(field):
     estimator, X = train(X=True), np.linspace(-1, 1, 9).reshape(3, 3)
-    expected = ne.estimate(estimator, field.values[4:8, 12:18], X[1, 2])
+    expected = ne.estimate(estimator, field.values[4:8, 12:18][::-1], X[1, 2])
     np.testing.assert_allclose(ne.estimatemap(estimator, field, X=X)[1, 2], expected, atol=1e-5)
 
 
 def test_gaps_and_fill_values_spoil_only_their_windows(estimator, field, capsys):
-    expected = by_hand(estimator, field.values)
+    expected = by_hand(estimator, field.values, rows_run=-1)
     field[0, 0], field[5, 7], field[9, 0], field[9, 13] = np.nan, -9999, 9.97e36, np.inf
     result = ne.estimatemap(estimator, field)
     assert result.status.values.tolist() == [[1, 0, 0], [0, 2, 0], [2, 0, 2]]

@@ -138,7 +138,7 @@ def test_odd_names_stay_text(engine, tmp_path):
 
 
 def test_julia_source_opens_only_with_trust_and_is_not_run_by_load(tmp_path):
-    network = nn.JuliaNetwork('error("it ran")', 0, True, False, True, True)
+    network = ne.engines.JuliaNetwork('error("it ran")', 0, True, False, True, True)
     ne.save(dataclasses.replace(train(point()), network=network), tmp_path / "e.npz")
     with pytest.raises(ValueError, match=r"Julia source.*trust=True"):
         ne.load(tmp_path / "e.npz")

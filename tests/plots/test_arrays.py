@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import pyneuralestimators as ne
-from pyneuralestimators.estimators.base import Fit
+from pyneuralestimators.estimators.fit import Fit
 from pyneuralestimators.inference.em import EMResult
 
 FIELDS = np.arange(12.0).reshape(2, 2, 3)
@@ -21,7 +21,7 @@ def drawn(ax, gid):
 def trained(history):
     fit = Fit(
         np.zeros(1, np.float32),
-        SimpleNamespace(replicate=()),
+        SimpleNamespace(labels=None, replicate=()),
         None,
         history=None if history is None else np.array(history),
     )

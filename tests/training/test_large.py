@@ -1,6 +1,5 @@
 """Data on disk and on Dask, and large grids."""
 
-import sys
 import tracemalloc
 
 import dask
@@ -59,7 +58,6 @@ def test_a_memory_map_is_never_copied_whole(tmp_path, monkeypatch, estimator):
     theta = normal_prior(3000, rng)
     np.save(tmp_path / "Z.npy", rng.normal(theta[:, None], 1, (3000, 1, 1000)))
     Z = np.load(tmp_path / "Z.npy", mmap_mode="r")
-    monkeypatch.setattr(sys.modules["pyneuralestimators.training.fit"], "BLOCK_VALUES", 10_000)
     tracemalloc.start()
     try:
         ne.estimate(quick(**fixed(theta, Z), epochs=1), Z[:1000])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...nn.layers import Node
+from ...nn.base import Node
 from ..base import Plan
 
 
@@ -63,4 +63,6 @@ def _layer(node: Node, statistics: bool = False) -> str:
         case "ResidualBlock":
             join = f"Parallel(+, identity, {_layer(node['shortcut'])})" if node["shortcut"] else "+"
             return f"Chain(SkipConnection({_layer(node['body'])}, {join}), relu)"
-    return f"{kind}()"
+        case "GlobalMeanPool" | "GlobalMaxPool":
+            return f"{kind}()"
+    raise ValueError(f"the Julia engine has no layer {kind!r}")

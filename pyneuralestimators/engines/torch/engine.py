@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +13,20 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..base import CLIP, Batch, Objective, Plan
-from .layers import Pass
+from ...data.layout import Batch
+from ..base import CLIP, Objective, Plan
+from .layers import Interpreter
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
-Sets = tuple[Tensor, Tensor, Tensor, bool]
-"""Rows, m, X, and whether all m are equal."""
+
+class Tensors(NamedTuple):
+    """A ``Batch`` on the device."""
+
+    rows: Tensor
+    m: Tensor
+    X: Tensor
+    equal_m: bool
 
 
 @contextlib.contextmanager
@@ -39,7 +46,7 @@ def exact_on_gpu() -> Iterator[None]:
 
 
 class TorchNetwork:
-    """Implements ``base.Network``. All the weights are views of one vector, so Adam is a few operations on it."""
+    """Implements ``base.Trainable``. All the weights are views of one vector, so Adam is a few operations on it."""
 
     def __init__(self, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> None:
         cuda = use_gpu is not False and torch.cuda.is_available()
@@ -50,7 +57,7 @@ class TorchNetwork:
         self._vector = self._tensor(weights.copy())
         self._moments = self._vector.new_zeros(2, len(weights))
         self._steps = 0
-        self._still = Pass(self._views(self._vector))
+        self._still = Interpreter(self._views(self._vector))
 
     def _tensor(self, array: NDArray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -71,7 +78,7 @@ class TorchNetwork:
     def set_optimiser(self, state: NDArray[np.float32]) -> None:
         self._moments, self._steps = self._tensor(state[:-1].copy()).view(2, -1), int(state[-1])
 
-    def _summaries(self, run: Pass, sets: Sets, pooled: bool = False) -> Tensor:
+    def _summaries(self, run: Interpreter, sets: Tensors, pooled: bool = False) -> Tensor:
         rows, m, X, equal = sets
         node = self.plan.summary
         if node["type"] != "DeepSet":
@@ -79,15 +86,15 @@ class TorchNetwork:
         t = run.pool(node, rows, m, equal)
         return t if pooled else run(node["phi"], torch.cat([t, X], dim=1) if X.shape[1] else t)
 
-    def _outputs(self, run: Pass, sets: Sets) -> Tensor:
+    def _outputs(self, run: Interpreter, sets: Tensors) -> Tensor:
         t = self._summaries(run, sets)
         return run.quantiles(self.plan.head, t) if self.plan.head and self.plan.kind in ("interval", "quantile") else t
 
-    def _spans(self, batch: Batch, size: int) -> Iterator[tuple[Sets, slice]]:
+    def _spans(self, batch: Batch, size: int) -> Iterator[tuple[Tensors, slice]]:
         rows, m, X = self._tensor(batch.rows), self._tensor(batch.m), self._tensor(batch.X)
         equal = bool(batch.m.min() == batch.m.max())
         for sets, span in batch.spans(size):
-            yield (rows[span], m[sets], X[sets], equal), sets
+            yield Tensors(rows[span], m[sets], X[sets], equal), sets
 
     def evaluate(self, batch: Batch, pooled: bool = False) -> NDArray[np.float32]:
         with torch.inference_mode(), self._exact():
@@ -104,7 +111,7 @@ class TorchNetwork:
                 return torch.cat([log_weight.exp(), mean.flatten(1), sd.flatten(1)], dim=1).cpu().numpy()
             return (run.flow_inverse if self.plan.kind == "flow" else run.ratio)(head, t, x).cpu().numpy()
 
-    def _loss(self, run: Pass, sets: Sets, y: Tensor, objective: Objective, table: Tensor) -> Tensor:
+    def _loss(self, run: Interpreter, sets: Tensors, y: Tensor, objective: Objective, table: Tensor) -> Tensor:
         """``(K, n)``: the loss of each data set."""
         v, head, kind = self._outputs(run, sets), self.plan.head or {}, objective.kind
         if kind == "source":
@@ -120,10 +127,10 @@ class TorchNetwork:
             own, other = run.ratio(head, v.repeat(2, 1), torch.cat(y.chunk(2, dim=1))).chunk(2)
             return (F.softplus(-own) + F.softplus(other)) / 2
         shift, gain, offset, linear, logistic, soft, _, _, level = table
-        if not objective.table[3].all():
+        if not objective.row("linear").all():
             u = torch.addcmul(shift, gain, v)
             v = torch.addcmul(offset, logistic, u.sigmoid())
-            if not objective.table[4].all():
+            if not objective.row("logistic").all():
                 v = v + linear * u + soft * F.softplus(u)
         error = v - y
         if kind == "quantile":
@@ -146,7 +153,7 @@ class TorchNetwork:
         vector, losses = self._vector.detach().requires_grad_(), []
         for sets, span in self._spans(batch, batchsize):
             with torch.enable_grad(), self._exact():
-                loss = self._loss(Pass(self._views(vector), generator), sets, y[span], objective, table)
+                loss = self._loss(Interpreter(self._views(vector), generator), sets, y[span], objective, table)
                 (gradient,) = torch.autograd.grad(loss.mean(), vector)
             self._adam(gradient, rate)
             losses.append(loss.detach())

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...nn.layers import Node
+from ...nn.base import Node
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda x: x,
@@ -33,7 +33,7 @@ CLAMP = 1.9
 
 
 @dataclass
-class Pass:
+class Interpreter:
     """One pass through a network. It is a training pass if it has a generator for dropout."""
 
     arrays: Sequence[Tensor]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...data.arrays import numbers
+from ...data.bounds import read_bounds
+from ...data.tables import is_vector
 from ..base import Model, SampleSize, sample_sizes
 from .likelihood import CensoredLikelihood, Rule
-from .pairs import levels
+from .pairs import levels, paired_levels
 from .quadrature import TINY, Array, level_interpolation, log_hazard, solve
 
 Box = tuple[tuple[float, float], ...]
@@ -27,14 +30,16 @@ class Copula(Model, ABC):
     function of X that neither overflows nor rounds to ties.
     """
 
-    name: str
     _prior_box: Box
     _domain: Box  # The closed ranges on which the model is defined and can be computed.
     _search_box: Box  # Where the likelihood is searched: the domain less the edges at which no density exists.
     _starts = (0, 1)  # The parameter along which the likelihood may have several maxima, and the searches to make.
 
-    def __init__(self, bounds: ArrayLike | None = None) -> None:
-        box = np.asarray(self._prior_box if bounds is None else bounds, dtype=np.float64)
+    def __init__(self, bounds: Any = None) -> None:
+        if isinstance(bounds, Mapping):
+            bounds = dict(zip(self.parameter_names, self._prior_box, strict=True)) | dict(bounds)
+        pairs, _ = read_bounds(self._prior_box if bounds is None else bounds, self.parameter_names)
+        box = np.asarray(pairs, dtype=np.float64)
         if box.shape != (len(self.parameter_names), 2) or not np.isfinite(box).all() or (box[:, 0] >= box[:, 1]).any():
             raise ValueError(
                 f"bounds must be a finite (lower, upper), lower < upper, for each of {self.parameter_names}; "
@@ -88,7 +93,7 @@ class Copula(Model, ABC):
 
     def marginal_cdf(self, theta: ArrayLike, x: ArrayLike) -> Array:
         """F(x) on the model's own scale, shaped ``(K, *x.shape)``."""
-        x = np.asarray(x, dtype=np.float64)
+        x = numbers(x, "x").astype(np.float64)
         if np.isnan(x).any():
             raise ValueError(f"x has NaN in {np.isnan(x).sum()} of {x.size} values")
 
@@ -111,7 +116,7 @@ class Copula(Model, ABC):
             survivor = self._survivor(p, self._quantile(p, u1), self._quantile(p, u2))
             return np.clip(u1 + u2 - 1 + survivor, 0, np.minimum(u1, u2))
 
-        return self._each(theta, cdf, levels(u1, "u1"), levels(u2, "u2"))
+        return self._each(theta, cdf, *paired_levels(u1, u2))
 
     def conditional_cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
         """∂C/∂u₁ = P(U₂ ≤ u₂ | U₁ = u₁), shaped as in ``cdf``."""
@@ -120,11 +125,11 @@ class Copula(Model, ABC):
             t1, log_f1 = self._locate(p, u1)
             return np.clip(self._conditional(p, t1, self._quantile(p, u2), log_f1), 0, 1)
 
-        return self._each(theta, conditional, levels(u1, "u1"), levels(u2, "u2"))
+        return self._each(theta, conditional, *paired_levels(u1, u2))
 
     def density(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
         """The copula density c(u₁, u₂), shaped as in ``cdf``."""
-        return np.exp(self._each(theta, self._log_copula, levels(u1, "u1"), levels(u2, "u2")))
+        return np.exp(self._each(theta, self._log_copula, *paired_levels(u1, u2)))
 
     def loglikelihood(self, theta: ArrayLike, Z: ArrayLike, tau: float = 0.0, rule: Rule = "joint") -> Array:
         """The log-likelihood ``(K,)`` of the ranks of ``Z`` ``(n, 2)``, censored at ``tau`` as in :func:`mle`."""
@@ -152,7 +157,7 @@ class Copula(Model, ABC):
         if result.size:
             for k, p in enumerate(parameters):
                 result[k] = np.reshape(function(p, *flat), shape)
-        return result[0] if np.ndim(theta) == 1 else result
+        return result[0] if is_vector(theta) else result
 
     def _hazard(self, p: Array, t: Array) -> tuple[Array, Array]:
         """log(−log S(t)) and its slope."""

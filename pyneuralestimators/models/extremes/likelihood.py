@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,16 +16,29 @@ from scipy.stats import qmc
 from .pairs import uniform_ranks
 from .quadrature import TINY, Array
 
-if TYPE_CHECKING:
-    from .copula import Copula
-
 Rule = Literal["joint", "componentwise"]
+
+
+class HasLikelihood(Protocol):
+    """What the likelihood needs of a model. ``copula.Copula`` says what each part is."""
+
+    bounds: tuple[tuple[float, float], ...]
+    _search_box: tuple[tuple[float, float], ...]
+    _starts: tuple[int, int]
+
+    def _locator(self, u: Array) -> Callable[[Array], Array]: ...
+
+    def _log_joint(self, p: Array, t1: Array, t2: Array) -> Array: ...
+
+    def _conditional(self, p: Array, t1: Array, t2: Array, log_f1: Array) -> Array: ...
+
+    def _survivor(self, p: Array, t1: Array, t2: Array) -> Array: ...
 
 
 class CensoredLikelihood:
     """The log-likelihood of one data set as a function of one parameter vector."""
 
-    model: Copula
+    model: HasLikelihood
     tau: float
     n: int
     exceedances: int
@@ -33,7 +46,7 @@ class CensoredLikelihood:
     single_counts: Array  # and each distinct value that contributes ∂C/∂u₁.
     locate: Callable[[Array], Array]
 
-    def __init__(self, model: Copula, Z: ArrayLike, tau: float, rule: Rule) -> None:
+    def __init__(self, model: HasLikelihood, Z: ArrayLike, tau: float, rule: Rule) -> None:
         if rule not in ("joint", "componentwise"):
             raise ValueError(f"rule must be 'joint' or 'componentwise'; got {rule!r}")
         if not isinstance(tau, Real) or not 0 <= tau < 1:
@@ -103,7 +116,7 @@ def _search(objective: Callable[[Array], float], d: int, axis: int, bands: int, 
     return min(results, key=lambda r: r.fun)
 
 
-def mle(model: Copula, Z: ArrayLike, tau: float = 0.0, rule: Rule = "joint") -> LikelihoodFit:
+def mle(model: HasLikelihood, Z: ArrayLike, tau: float = 0.0, rule: Rule = "joint") -> LikelihoodFit:
     """Maximise the censored likelihood of ``Z`` over ``model.bounds``.
 
     ``Z`` is an ``(n, 2)`` array or table on any margins, and is replaced by its average ranks over n + 1. A pair with

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import rankdata
 
-from ...data.sets import numbers
+from ...data.arrays import numbers
+from ...data.pairing import like
+from ...data.ranks import average_ranks
+from ...data.single import OneSet
 from .quadrature import Array
 
 
 def levels(u: ArrayLike, name: str = "u") -> Array:
     """Read probabilities, which must lie strictly between 0 and 1."""
-    values = np.asarray(u, dtype=np.float64)
+    values = numbers(u, name).astype(np.float64)
     outside = ~((values > 0) & (values < 1))
     if outside.any():
         raise ValueError(f"{name} must lie strictly between 0 and 1; got {values[outside][0]}")
     return values
 
 
+def paired_levels(u1: ArrayLike, u2: ArrayLike) -> tuple[Array, Array]:
+    return levels(u1, "u1"), levels(like(u2, u1, ("u2", "u1")), "u2")
+
+
 def uniform_ranks(Z: ArrayLike) -> Array:
     """Average ranks over n + 1 of each column of ``Z``, an ``(n, 2)`` array or table."""
-    values = numbers(Z, "Z").astype(np.float64)
+    values = OneSet.read(Z, (2,)).values.astype(np.float64)
     if values.ndim != 2 or values.shape[1] != 2 or len(values) < 2:
         raise ValueError(f"Z must be one data set of pairs, shaped (n, 2) with n ≥ 2; got {values.shape}")
     incomplete = np.flatnonzero(~np.isfinite(values).all(axis=1))
@@ -30,10 +36,13 @@ def uniform_ranks(Z: ArrayLike) -> Array:
             f"Z has NaN or infinity in {incomplete.size} of {len(values)} pairs, first in row {incomplete[0]}; "
             "drop those pairs"
         )
-    for column, x in enumerate(values.T):
-        if x.min() == x.max():
-            raise ValueError(f"column {column} of Z is constant (every value is {x[0]}), so it has no ranks")
-    return rankdata(values, axis=0) / (len(values) + 1)
+    ranks = np.empty_like(values.T)
+    constant = average_ranks(values.T, out=ranks)
+    if constant >= 0:
+        raise ValueError(
+            f"column {constant} of Z is constant (every value is {values[0, constant]}), so it has no ranks"
+        )
+    return ranks.T
 
 
 def empirical_chi(Z: ArrayLike, u: ArrayLike) -> Array:

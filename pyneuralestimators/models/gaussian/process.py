@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...data.gaps import gaps_as_nan
+from ...data.arrays import gaps_as_nan
+from ...data.single import OneSet
+from ...data.tables import is_vector
 from ..base import Model, SampleSize, sample_sizes
 from . import circulant, iterative, kriging, symmetry
 from .covariance import MAX_SMOOTHNESS, Array, Covariance, Grid
@@ -55,6 +57,8 @@ class GaussianProcess(Model):
         (5, 3, 8, 12)
     """
 
+    name = "GaussianProcess"
+
     def __init__(
         self,
         shape: tuple[int, int] = (16, 16),
@@ -99,7 +103,7 @@ class GaussianProcess(Model):
 
     def simulateconditional(
         self, Z: ArrayLike, theta: ArrayLike, rng: np.random.Generator | int | None = None, nsims: int = 1
-    ) -> Array:
+    ) -> Any:
         """Complete ``Z`` ``nsims`` times, drawing its gaps (NaN or masked) given its observed cells and ``theta``.
 
         The gaps Z₂ given the rest Z₁ are normal, with mean μ + C₂₁ C₁₁⁻¹ (Z₁ − μ) and covariance C₂₂ − C₂₁ C₁₁⁻¹ C₁₂.
@@ -113,16 +117,19 @@ class GaussianProcess(Model):
         """
         if not isinstance(nsims, int | np.integer) or nsims < 1:
             raise ValueError(f"nsims must be a positive integer; got {nsims!r}")
-        return self._complete(Z, theta, nsims, np.random.default_rng(rng)).reshape(-1, *self.shape)
+        data = self._read(Z)
+        completed = self._complete(data, theta, nsims, np.random.default_rng(rng))
+        return data.as_replicates(completed.reshape(-1, *self.shape))
 
-    def krige(self, Z: ArrayLike, theta: ArrayLike) -> Array:
+    def krige(self, Z: ArrayLike, theta: ArrayLike) -> Any:
         """Fill the gaps of ``Z``, ``(H, W)`` or ``(m, H, W)``, with their conditional mean μ + C₂₁ C₁₁⁻¹ (Z₁ − μ).
 
         Examples:
             >>> GaussianProcess((1, 2)).krige([[1.0, np.nan]], theta=1.0).round(4)
             array([[1.    , 0.3679]])
         """
-        return self._complete(Z, theta, 1, None).reshape(np.shape(Z))
+        data = self._read(Z)
+        return data.restored(self._complete(data, theta, 1, None).reshape(data.values.shape))
 
     def loglikelihood(self, theta: ArrayLike, Z: ArrayLike) -> Any:
         """The exact log density of the observed cells of one field ``(H, W)`` or one data set ``(m, H, W)``.
@@ -130,7 +137,7 @@ class GaussianProcess(Model):
         One parameter vector ``(d,)`` gives a number, and K of them, ``(K, d)``, give ``(K,)``. The work grows as the
         cube of the number of observed cells in a field, which may be 10,000 at most.
         """
-        fields = self._fields(Z)
+        fields = self._fields(self._read(Z))
         if (most := (~np.isnan(fields)).sum(axis=1).max()) > _LIKELIHOOD_CELLS:
             raise ValueError(
                 f"the exact likelihood takes fields of up to {_LIKELIHOOD_CELLS} observed cells; got {most}"
@@ -142,7 +149,7 @@ class GaussianProcess(Model):
             with kriging.blas_threads(observed.shape[1]):
                 for k, (mean, covariance) in enumerate(zip(means, covariances, strict=True)):
                     totals[k] += kriging.log_density(self._grid, covariance, gaps, observed - mean)
-        return float(totals[0]) if np.ndim(theta) < 2 and len(totals) == 1 else totals
+        return float(totals[0]) if is_vector(theta) and len(totals) == 1 else totals
 
     def _draw(self, covariances: Sequence[Covariance], out: Sequence[Array], rng: np.random.Generator) -> None:
         """Fill each ``out[k]``, shaped ``(m, H, W)``, with mean-zero fields of covariance ``covariances[k]``."""
@@ -165,9 +172,9 @@ class GaussianProcess(Model):
                     "so it cannot be simulated exactly; use a shorter range, less smoothness or a coarser grid"
                 )
 
-    def _complete(self, Z: ArrayLike, theta: ArrayLike, nsims: int, rng: np.random.Generator | None) -> Array:
+    def _complete(self, data: OneSet, theta: ArrayLike, nsims: int, rng: np.random.Generator | None) -> Array:
         """``(nsims, m, H · W)``, with conditional draws in the gaps, or conditional means if there is no ``rng``."""
-        fields, values = self._fields(Z), self._checked(theta)
+        fields, values = self._fields(data), self._checked(theta)
         if len(values) != 1:
             raise ValueError(f"theta must be one parameter vector, of {self.parameter_names}; got {np.shape(theta)}")
         (mean,), (covariance,) = self._unpack(values)
@@ -208,9 +215,12 @@ class GaussianProcess(Model):
                 return means[None]
             return means + (rng.standard_normal((nsims * m, len(factor))) @ factor.T).reshape(nsims, m, -1)
 
-    def _fields(self, Z: ArrayLike) -> Array:
+    def _read(self, Z: ArrayLike) -> OneSet:
+        return OneSet.read(Z, self.shape, ndim=2)
+
+    def _fields(self, data: OneSet) -> Array:
         """One field or one data set as ``(m, H · W)``, with NaN in the gaps."""
-        values = gaps_as_nan(Z)
+        values = gaps_as_nan(data.values)
         if values.ndim > 3 or values.shape[-2:] != self.shape or values.size == 0:
             H, W = self.shape
             raise ValueError(f"Z must be one field ({H}, {W}) or one data set (m, {H}, {W}); got {values.shape}")

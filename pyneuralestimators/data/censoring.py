@@ -1,0 +1,203 @@
+"""The encoding of censored data, by their ranks or at a detection limit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import checks
+from .arrays import FLOAT32_MAX, numbers
+from .encodings import Encoding, Stage
+from .ranks import average_ranks
+from .sets import Sets, Status
+from .tables import Given, Rows, as_array, table
+
+
+@dataclass(frozen=True)
+class Censoring(Encoding):
+    """Only the extreme values of a data set are used.
+
+    With ``tau``, each component is ranked within its data set, to ``u = rank / (m + 1)`` with average ranks for ties,
+    and ``u ≤ tau`` is censored. ``tau`` is a number, or a range from which training draws a level for each data set;
+    inference then takes ``tau=``. ``tau=0`` ranks the data and censors nothing.
+
+    With ``threshold``, values are censored on the data's own scale: those at or ``side="below"`` it, as under a
+    detection limit, or those at or ``"above"`` it. It is a number, one for each component, or a dict of them by name.
+
+    ``rule="joint"`` censors a replicate only when all its components are censored, and ``"componentwise"`` censors
+    each component alone. Wholly censored replicates are all alike, so the network is given only their number.
+    Beside ``Masking()``, all of this applies to the values that were observed.
+
+    Examples:
+        >>> Censoring(tau=(0.5, 0.99))
+        Censoring(tau=(0.5, 0.99), rule='joint')
+    """
+
+    tau: Any = None
+    rule: str | None = None
+    """By default ``"joint"`` with ``tau`` and ``"componentwise"`` with ``threshold``."""
+    threshold: Any = None
+    side: str = "below"
+    components: tuple[str, ...] | None = field(default=None, kw_only=True, metadata=checks.OPTIONAL)
+    """The names that the thresholds came with."""
+
+    stage = Stage.CENSOR
+
+    def __post_init__(self) -> None:
+        if (self.tau is None) == (self.threshold is None):
+            raise ValueError("Censoring takes either tau, a level of the ranks, or threshold, on the data's own scale")
+        rule = self.rule or ("joint" if self.ranked else "componentwise")
+        checks.settle(self, rule=checks.choice("rule", rule, ("joint", "componentwise")))
+        checks.choice("side", self.side, ("below",) if self.ranked else ("below", "above"))
+        if self.ranked:
+            self._settle_tau()
+        else:
+            self._settle_threshold()
+
+    def _settle_tau(self) -> None:
+        ends = np.atleast_1d(np.asarray(self.tau, dtype=float))
+        if ends.shape not in ((1,), (2,)) or not 0 <= ends[0] <= ends[-1] < 1:
+            raise ValueError(f"tau must be a number or a range (low, high) within [0, 1); got {self.tau!r}")
+        checks.settle(self, tau=tuple(ends.tolist()) if ends[0] < ends[-1] else float(ends[0]))
+
+    def _settle_threshold(self) -> None:
+        given = as_array(self.threshold)
+        values = numbers(given, "threshold").astype(np.float64)
+        if values.ndim > 1 or not np.isfinite(values).all():
+            raise ValueError(f"threshold must be a finite number, or one for each component; got {self.threshold}")
+        if not values.ndim:
+            checks.settle(self, threshold=float(values))
+            return
+        found = table(Given(given, "threshold", self.components), Rows.plain())
+        checks.settle(self, threshold=tuple(map(float, found.values)), components=found.names or self.components)
+
+    def __repr__(self) -> str:
+        if self.ranked:
+            return f"Censoring(tau={self.tau}, rule={self.rule!r})"
+        threshold = dict(zip(self.components, self.threshold, strict=True)) if self.components else self.threshold
+        return f"Censoring(threshold={threshold}, side={self.side!r}, rule={self.rule!r})"
+
+    @property
+    def ranked(self) -> bool:
+        return self.tau is not None
+
+    @property
+    def takes(self) -> tuple[str, ...]:
+        return ("tau",) if self.ranked else ()
+
+    @property
+    def largest(self) -> float:
+        return float(np.finfo(np.float64).max) if self.ranked else FLOAT32_MAX
+
+    @property
+    def component_names(self) -> tuple[str, ...] | None:
+        return self.components
+
+    def draw(self, K: int, rng: np.random.Generator) -> dict[str, NDArray]:
+        return {"tau": rng.uniform(self.tau[0], self.tau[1], size=(K, 1))} if isinstance(self.tau, tuple) else {}
+
+    def check_range(self, sets: Sets) -> None:
+        if not self.ranked:
+            return
+        tau, low, high = self._levels(sets), np.min(self.tau), np.max(self.tau)
+        outside = (tau < low - 1e-6) | (tau > high + 1e-6)
+        if outside.any():
+            raise ValueError(
+                f"tau = {tau[outside][0]:g} is outside the trained range of {low:g} to {high:g}. {checks.EXTRAPOLATE}"
+            )
+
+    def check_with(self, others: Sequence[Encoding]) -> None:
+        for other in others:
+            if not self.ranked and other.stage < self.stage:
+                raise ValueError(f"a threshold is on the data's own scale, which {other} removes; use one of them")
+
+    def _levels(self, sets: Sets) -> NDArray:
+        """``(K,)``"""
+        if "tau" not in sets.per_set:
+            if isinstance(self.tau, tuple):
+                raise ValueError(f"the estimator was trained for censoring levels in {self.tau}: pass tau=")
+            return np.full(len(sets.m), self.tau)
+        tau = sets.per_set["tau"][:, 0]
+        sets.refuse(np.isnan(tau), "has NaN for tau")
+        invalid = (tau < 0) | (tau >= 1)
+        if invalid.any():
+            raise ValueError(f"tau must lie in [0, 1), and training had {self.tau}; got {tau[invalid][0]}")
+        return tau
+
+    def __call__(self, sets: Sets) -> Sets:
+        """The replicates that are not wholly censored, each with a last axis of features, and a count of them."""
+        if self.ranked:
+            tau = self._levels(sets)
+            values, level = _uniform(sets), sets.spread(tau)
+        elif np.shape(self.threshold) in ((), sets.rows.shape[1:][-1:] or (1,)):
+            values, level = sets.rows, np.asarray(self.threshold)
+        else:
+            raise ValueError(f"threshold {self.threshold} does not fit replicates of shape {sets.rows.shape[1:]}")
+
+        seen = values > level if self.side == "below" else values < level
+        exceeds = _count(seen) > 0
+        count = sets.total(exceeds)
+        if not sets.simulated:
+            sets.refuse(count == 0, "has no exceedance: every value is censored")
+
+        kept, m = exceeds.copy(), sets.m
+        has_gaps = bool(np.any(sets.missing))
+        if has_gaps:  # A replicate with some gaps is unlike a censored one, and one with only gaps is no replicate.
+            gaps = _count(np.isnan(values))
+            observed = gaps < values[0].size
+            kept |= observed & (gaps > 0)
+            m = sets.total(observed)
+        sizes = sets.total(kept).astype(np.int64)
+        stand_ins = sets.starts[sizes == 0]  # A network needs a row to average; the count says that it is censored.
+        kept[stand_ins] = True
+
+        rows = np.flatnonzero(kept)
+        values, seen = values[rows], seen[rows]
+        level = level[rows] if self.ranked else level
+        shown = seen if self.rule == "componentwise" else exceeds[rows].reshape(-1, *[1] * (values.ndim - 1))
+        if has_gaps:
+            is_gap = np.isnan(values)
+            is_gap[np.searchsorted(rows, stand_ins)] = False
+            shown = shown | is_gap
+        values = np.where(shown, values, level)
+
+        features, extra = [values], [np.log(m), np.log1p(count), count / m]
+        if self.ranked:
+            features = _tail_features(values, level, has_gaps)
+            extra = [*extra[:2], count / m / (1 - tau), tau, np.log1p(-tau)]
+        if self.rule == "componentwise":
+            features.append(np.where(is_gap, np.nan, seen) if has_gaps else seen.astype(np.float64))
+        more = ("censoring", np.column_stack(extra))
+        return replace(sets, rows=np.stack(features, axis=-1), m=np.maximum(sizes, 1), extra=(*sets.extra, more))
+
+
+def _count(flags: NDArray[np.bool_]) -> NDArray:
+    """How many are set in each replicate. A product is far quicker than a sum along a short axis."""
+    return flags.reshape(len(flags), -1) @ np.ones(flags[0].size, dtype=np.float32)
+
+
+def _uniform(sets: Sets) -> NDArray:
+    """Average ranks over m + 1, for each component of each data set."""
+    columns = np.ascontiguousarray(sets.rows.reshape(len(sets.rows), -1).T)
+    u = np.empty_like(columns)
+    constant = np.full(len(sets.m), -1)
+    for k, (start, m) in enumerate(zip(sets.starts.tolist(), sets.m.tolist(), strict=True)):
+        constant[k] = average_ranks(columns[:, start : start + m], out=u[:, start : start + m])
+    if (constant >= 0).any():
+        detail = f"has no ranks, since its column {constant[constant >= 0][0]} is constant"
+        sets.refuse(constant >= 0, "has a constant column, which has no ranks", Status.TOO_LITTLE_DATA, detail)
+    return u.T.reshape(sets.rows.shape)
+
+
+def _tail_features(u: NDArray, tau: NDArray, has_gaps: bool) -> list[NDArray]:
+    """Three views of each rank: for the tail, for the body, and for a near tie with the other components."""
+    u = np.maximum(u, 1e-9)
+    exponential = -np.log1p(-u)
+    logistic = np.log(u) + exponential
+    flat = logistic.reshape(len(u), -1)
+    centre = np.nanmean(flat, axis=1) if has_gaps else flat @ np.full(u[0].size, 1 / u[0].size)
+    return [exponential + np.log1p(-tau), logistic, np.arcsinh(20 * (logistic - centre.reshape(tau.shape)))]

@@ -1,0 +1,203 @@
+"""What an estimator knows of a replicate, and how the axes of labelled data are brought to agree with that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .arrays import ShapeError, indexed, is_xarray
+from .axes import Axis, is_count, is_spatial, rows_and_columns
+
+REPLICATE = "replicate"
+
+Axes = tuple[Axis | None, ...]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What data are read against."""
+
+    shape: tuple[int | None, ...] | None
+    """That of a replicate, with ``None`` for an axis of any size. Before training, even its rank is unknown."""
+    ndim: int = 0
+    """The number of leading axes that are a grid."""
+    dims: tuple[str, ...] | None = None
+    axes: Axes | None = None
+    upright: bool = True
+    """Whether training was on increasing positions along an axis that has no record."""
+    q: int | None = None
+    x_names: tuple[str, ...] | None = None
+    least_m: float = 1
+    largest_m: float = np.inf
+    replicated: bool = True
+    """If not, data sets have no axis for replicates."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape or ())
+
+    def fits(self, shape: Sequence[int]) -> bool:
+        if self.shape is None or self.shape == shape:
+            return True
+        return len(shape) == self.rank and all(own in (None, n) for own, n in zip(self.shape, shape, strict=True))
+
+    def completed(self, axes: Axes) -> Geometry:
+        """With ``axes`` wherever it had no record."""
+        if not any(axes):
+            return self
+        known = self.axes or (None,) * len(axes)
+        return replace(self, axes=tuple(old or new for old, new in zip(known, axes, strict=True)))
+
+
+def named(Z: Any, dims: Sequence[str] | str) -> list[Any]:
+    result = [dims] if isinstance(dims, str) else list(dims)
+    if not set(result) <= set(Z.dims) or len(set(result)) < len(result):
+        raise ValueError(f"dims={dims!r} must name distinct dimensions of the data, which has {Z.dims}")
+    return result
+
+
+def replicate_dims(Z: Any, geometry: Geometry, dims: Any = None, looped: Sequence[Any] = ()) -> list[Any]:
+    """The dimensions of ``Z`` that hold a replicate. Those in ``looped`` are known to run over the data sets."""
+    dims = _found_dims(Z, geometry, looped) if dims is None else named(Z, dims)
+    shape = tuple(Z.sizes[dim] for dim in dims)
+    if not geometry.fits(shape):
+        raise ShapeError(
+            f"the dimensions {dims} have the shape {shape}, but the estimator was trained on {geometry.shape}"
+        )
+    return dims
+
+
+def _found_dims(Z: Any, geometry: Geometry, looped: Sequence[Any]) -> list[Any]:
+    """By the names of training; then by names like rows and columns; then by sizes that leave no doubt."""
+    shape, trained = geometry.shape or (), geometry.dims or ()
+    free = [dim for dim in Z.dims if dim != REPLICATE and dim not in looped]
+    found = {place: dim for place, dim in enumerate(trained) if dim in free}
+
+    if len(shape) >= 2:
+        places = [trained.index(dim) for dim in rows_and_columns(trained) or ()] or [0, 1]
+        sizes = [shape[place] for place in places]
+        pair = rows_and_columns([dim for dim in free if None in sizes or Z.sizes[dim] in sizes])
+        for place, dim in zip(places, pair or (), strict=False):
+            if place not in found and dim not in found.values():
+                found[place] = dim
+
+    unfilled = [place for place in range(len(shape)) if place not in found]
+    for place in sorted(unfilled, key=lambda place: shape[place] is None):
+        candidates = [dim for dim in free if shape[place] in (None, Z.sizes[dim]) and dim not in found.values()]
+        if len(candidates) != 1:
+            problem = f"cannot tell which of the dimensions {dict(Z.sizes)}"
+            if None in shape:
+                raise ShapeError(f"{problem} are the grid's and the channels'; name them with dims=(...)")
+            raise ShapeError(
+                f"{problem} hold a replicate of shape {shape}; name them, in the order of training, with dims=(...)"
+            )
+        found[place] = candidates[0]
+    return [found[place] for place in range(len(shape))]
+
+
+def over_data_sets(Z: Any, dims: Any, shared: Sequence[Any], K: int | None, name: str) -> list[Any]:
+    """Before training: the dimensions that run over the data sets. ``shared`` are those of the K parameters."""
+    free = [dim for dim in Z.dims if dim != REPLICATE]
+    if dims is not None:
+        return [dim for dim in free if dim not in named(Z, dims)]
+    if set(shared) & set(free):
+        return [dim for dim in free if dim in shared]
+    candidates = [dim for dim in free if Z.sizes[dim] == K]
+    candidates = [dim for dim in candidates if dim not in (rows_and_columns(free) or ())] or candidates
+    if len(candidates) != 1:
+        raise ShapeError(
+            f"cannot tell which dimension of {name}, {dict(Z.sizes)}, runs over the {K} data sets; "
+            f"call the replicates' dimension {REPLICATE!r}, and name the data's with dims=(...)"
+        )
+    return candidates
+
+
+def grid_first(Z: Any, looped: Sequence[Any], dims: Any, ndim: int) -> list[Any]:
+    """Before training: the dimensions of a replicate, for a network that convolves over ``ndim`` of them."""
+    free = [dim for dim in Z.dims if dim != REPLICATE and dim not in looped]
+    first = rows_and_columns(free) if dims is None else named(Z, dims)
+    if first is None and 0 < ndim < len(free):
+        raise ShapeError(f"cannot tell which of {free} are the grid; name them, the grid first, with dims=(...)")
+    return [*(first or ()), *(dim for dim in free if dim not in (first or ()))]
+
+
+def possible_dims(Z: Any, looped: Sequence[Any]) -> Iterator[list[Any]]:
+    """Where only a network can settle it: the grid's dimensions, and then those with each one more."""
+    free = [dim for dim in Z.dims if dim != REPLICATE and dim not in looped]
+    grid = rows_and_columns(free) or []
+    others = [dim for dim in free if dim not in grid]
+    if len({Z.sizes[dim] for dim in others}) < len(others):
+        raise ValueError(f"cannot tell which of {others} hold a replicate; name them, in order, with dims=(...)")
+    yield grid
+    yield from ([*grid, dim] for dim in others)
+
+
+def labels_along(Z: Any, axis: int) -> Axis | None:
+    """Those of one axis of an xarray or a pandas object."""
+    if not Z.shape[axis]:
+        return None
+    if not is_xarray(Z):
+        index = Z.axes[axis]
+        found = Axis.of(index.name or ("index", "columns")[axis], index.to_flat_index())
+        return replace(found, tentative=is_count(index))
+
+    dim = Z.dims[axis]
+    along = [name for name, coordinate in Z.coords.variables.items() if coordinate.dims == (dim,)]
+    candidates = [name for name in along if name == dim] or [name for name in along if is_spatial(name)]
+    if len(candidates) != 1:
+        return None
+    coordinate = Z.coords.variables[candidates[0]]
+    return Axis.of(candidates[0], coordinate.values, coordinate.attrs)
+
+
+def orders(Z: Any, geometry: Geometry, rank: int, name: str, checked: bool = True) -> tuple[list[Any], Axes]:
+    """For each of the last ``rank`` axes of ``Z``, the order that training had, and its labels in that order.
+
+    Unless ``checked``, positions may have any spacing.
+    """
+    result: list[Any] = []
+    axes: list[Axis | None] = []
+    for place, trained in enumerate(geometry.axes or (None,) * rank):
+        found = labels_along(Z, Z.ndim - rank + place)
+        order = None
+        if found is not None:
+            order = _order(found, trained, geometry, place, name, checked)
+            found = found.taken(order)
+        result.append(_as_slice(order))
+        axes.append(found)
+    return result, tuple(axes)
+
+
+def _order(found: Axis, trained: Axis | None, geometry: Geometry, place: int, name: str, checked: bool) -> Any:
+    on_grid = place < geometry.ndim
+    if trained and (found.tentative or trained.tentative) and set(found.labels) != set(trained.labels):
+        trained = None
+    if trained is None:
+        order = found.own_order(on_grid, geometry.upright)
+        if on_grid and checked:
+            found.taken(order).check_even(name)
+        return order
+
+    is_channel = 0 < geometry.ndim <= place
+    order = found.order_like(trained, not is_channel, name)
+    if checked:
+        found.taken(order).check_spacing(trained, name)
+    return order
+
+
+def _as_slice(order: Any) -> Any:
+    """A slice in place of an order that changes nothing or only reverses, so that no data are copied."""
+    if order is None or (np.diff(order) == 1).all():
+        return slice(None)
+    return slice(None, None, -1) if (np.diff(order) == -1).all() else order
+
+
+def reordered(values: Any, order: Sequence[Any]) -> Any:
+    """``values`` with one of ``order`` applied to each of its last axes."""
+    for axis, index in enumerate(order, start=values.ndim - len(order)):
+        if not isinstance(index, slice) or index.step:
+            values = indexed(values, index, axis)
+    return values

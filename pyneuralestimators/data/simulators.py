@@ -1,0 +1,66 @@
+"""Parameters on their way to a user's simulator, and its answer on the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .arrays import indexed, is_labelled, is_pandas, is_tensor, is_xarray, numbers
+from .axes import is_count
+from .tables import Given, as_array, parameters
+
+
+def for_simulator(theta: Any, name: str, names: Sequence[str] | None) -> Any:
+    """Parameters in the user's own type, with a row for each data set first and the columns in the order of names."""
+    if isinstance(theta, np.ndarray) or is_tensor(theta):
+        return theta
+    value = as_array(theta, Given(theta, name, names))
+    if not is_labelled(value):
+        return numbers(value, name)
+    found = parameters(value, name, names)
+    if not found.rows.shape:
+        return found.values
+    if value.ndim == 1:
+        return value
+
+    if is_xarray(value):
+        value = value.transpose(*found.rows.dims, ...).compute()
+    elif not value.index.equals(found.rows.labels[0]):
+        value = value.T
+    columns = value.columns if is_pandas(value) else value.indexes.get(value.dims[1])
+    if columns is None:
+        return value
+    order = columns.argsort() if found.names is None else columns.map(str).get_indexer(found.names)
+    return indexed(value, order, 1)
+
+
+def in_label_order(theta: Any) -> Any:
+    """Rows whose labels are a shuffled count are sorted, since a simulator may either keep the labels or count anew."""
+    if not is_labelled(theta):
+        return theta
+    labels = theta.index if is_pandas(theta) else theta.indexes.get(theta.dims[0])
+    if labels is None or labels.dtype.kind not in "iu" or not is_count(labels.sort_values()):
+        return theta
+    return indexed(theta, labels.argsort(), 0)
+
+
+def in_form_of(template: Any, values: NDArray, names: Sequence[str] | None) -> Any:
+    """Parameters ``(K, d)`` in the type and the rank that ``template`` has."""
+    template = for_simulator(template, "theta", names)
+    if template.ndim == 1:
+        return values[:, 0]
+    if is_pandas(template):
+        return type(template)(values, columns=template.columns)
+    if is_xarray(template):
+        return type(template)(
+            values, dims=template.dims, coords=template[0].drop_vars(template.dims[0], errors="ignore").coords
+        )
+    return values
+
+
+def split_output(output: Any) -> tuple[Any, Any]:
+    """The data and ``X`` from a simulator, which may return the data alone."""
+    return output if isinstance(output, tuple) and len(output) == 2 else (output, None)

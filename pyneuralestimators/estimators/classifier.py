@@ -1,0 +1,91 @@
+"""Classifiers, for the choice among models.
+
+The network gives a logit for each model, and is trained to minimise the cross-entropy ``E[−log p̂(model | Z)]``. The
+minimum is at the posterior probabilities of the models.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import checks
+from ..data.sets import Collection
+from ..data.tables import Given
+from ..engines.base import Objective
+from ..nn.base import Node, Slots
+from .base import Columns, Estimator, Group, Run, Trial
+from .link import Link
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelClassifier(Estimator):
+    """The posterior probability of each of ``models``, given by name. In training, θ is a label from 0 to M − 1."""
+
+    models: Sequence[str]
+    bounds: None = field(default=None, init=False)
+    parameter_names: None = field(default=None, init=False)
+
+    kind = "classifier"
+    functions = ("bootstrap",)
+    axis = "model"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.settle(self, models=checks.names("models", self.models))
+        if len(self.models) < 2:
+            raise ValueError(f"models must name two models or more; got {self.models}")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.models)
+
+    def truth(self, theta: Any, name: str) -> Given:
+        return Given(theta, name, width=1)
+
+    def check_truth(self, theta: NDArray, name: str, bounded: bool = True) -> None:
+        bad = ~np.isin(theta[:, 0], range(len(self.models)))
+        if bad.any():
+            raise ValueError(
+                f"{name} has the label {theta[bad][0, 0]:g} for data set {bad.argmax()}, but the labels of "
+                f"{self.models} are the integers from 0 to {len(self.models) - 1}"
+            )
+
+    @property
+    def head_kind(self) -> str:
+        return "point"
+
+    def outputs(self) -> int:
+        return len(self.models)
+
+    def head(self, summaries: int, slots: Slots) -> Node | None:
+        return None
+
+    def expected_outputs(self) -> int | None:
+        return len(self.models)
+
+    def link(self, theta: NDArray | None) -> Link:
+        return super().link(None)
+
+    def own_objective(self) -> tuple[Objective, NDArray | float]:
+        return self.trained.link.objective("crossentropy"), 1.0
+
+    def target(self, theta: NDArray, rng: np.random.Generator) -> NDArray:
+        return np.eye(len(self.models))[theta[:, 0].astype(int)]
+
+    def of_prior(self, theta: NDArray, draw: Callable[[int], NDArray]) -> dict[str, Any]:
+        return {}
+
+    def point_of(self, group: Group, run: Run, data: Collection) -> NDArray[np.float64]:
+        logits = np.array([run(member, data) for member in group.members], dtype=np.float64)
+        return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)).mean(axis=0)
+
+    def assessed(self, group: Group, run: Run, trial: Trial) -> tuple[Columns, NDArray | None]:
+        probabilities, names = group.point(run, trial.data), trial.names[0]
+        chosen = names[probabilities.argmax(axis=1)]
+        truth = names[trial.theta[:, 0].astype(int)]
+        return {"model": trial.names, "probability": probabilities, "estimate": chosen, "truth": truth}, None

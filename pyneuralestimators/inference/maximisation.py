@@ -1,0 +1,95 @@
+"""The M-step of EM, by a function, by one of our estimators, or by a Julia estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.dimensions import Geometry
+from ..data.sets import Collection
+from ..estimators.base import Group
+from ..evaluation import Call, Options
+from ..interop.datasets import record_of
+from ..interop.inference import is_network, point_estimate, upstream_options
+
+
+class Maximiser:
+    """Takes the completions of each data set, with its present θ, to the next θ."""
+
+    names: tuple[str, ...] | None = None
+    geometry: Geometry | None = None
+
+    def __call__(self, completions: Iterable[NDArray], thetas: list[NDArray]) -> Iterable[Any]:
+        raise NotImplementedError
+
+
+def maximiser(estimator: Any, options: Options) -> Maximiser:
+    if is_network(estimator):
+        return _Live(estimator, options)
+    if isinstance(estimator, Group):
+        return _Neural(estimator, options)
+    if not callable(estimator):
+        raise TypeError(f"estimator must be a neural estimator or a function (Z_completed, theta); got {estimator!r}")
+    if options:
+        raise TypeError(f"unexpected keyword {next(iter(options))!r} for EM with an analytic estimator")
+    return _Analytic(estimator)
+
+
+class _Analytic(Maximiser):
+    def __init__(self, function: Callable[[NDArray, NDArray], Any]) -> None:
+        self.function = function
+
+    def __call__(self, completions: Iterable[NDArray], thetas: list[NDArray]) -> Iterable[Any]:
+        return map(self.function, completions, thetas)
+
+
+class _Live(Maximiser):
+    def __init__(self, estimator: Any, options: Options) -> None:
+        self.estimator, self.options = estimator, upstream_options(options)
+        record = record_of(estimator)
+        self.names = record.names
+        self.geometry = record.geometry if record.geometry.axes else None
+
+    def __call__(self, completions: Iterable[NDArray], thetas: list[NDArray]) -> Iterable[Any]:
+        return (point_estimate(self.estimator, [completed], None, **self.options)[0] for completed in completions)
+
+
+class _Neural(Maximiser):
+    """It takes all the data sets at once. They may have more replicates than any in training."""
+
+    def __init__(self, estimator: Group, options: Options) -> None:
+        self.call = Call("EM", estimator, options, verbose=False)
+        self.names, self.geometry = self.call.first.names, self.call.geometry
+
+    def __call__(self, completions: Iterable[NDArray], thetas: list[NDArray]) -> Iterable[Any]:
+        data = self.call.read(list(completions)).sets
+        if not self.call.run.extrapolate:
+            self._check(data)
+        return self._estimates(data.Z, data)
+
+    def _estimates(self, Z: list[NDArray], data: Collection) -> NDArray:
+        per_set = {name: np.resize(values, (len(Z), values.shape[1])) for name, values in data.per_set.items()}
+        return self.call.group.point(self.call.run.unchecked(), Collection.of(Z, per_set=per_set, simulated=True))
+
+    def _check(self, data: Collection) -> None:
+        fit = self.call.first.trained
+        if fit.support is None:
+            return
+        most = fit.support.largest_m
+        # Completions share their observed values, so they vary more than as many independent replicates do.
+        slack = min(fit.support.ranges[0, 0] ** 0.5, 2.5)
+        for sets in Collection.of([z[:most] for z in data.Z], "the completed data", per_set=data.per_set).blocks():
+            fit.support.check(sets, fit.inputs.prepare(sets), slack)
+        if data.m.max() <= fit.support.limits[1, 0]:
+            return
+
+        some = data.Z[-1][:most]
+        once, twice = self._estimates([some, np.concatenate([some, some])], data.subset(np.array([len(data) - 1])))
+        if (np.abs(once - twice) > 1e-3 * np.maximum(fit.link.sd, np.abs(once - fit.link.mean))).any():
+            raise ValueError(
+                f"the network does not simply average over replicates, so it cannot take m = {data.m.max()} "
+                f"completions after training at m up to {most}; lower nsims, or train at that m"
+            )

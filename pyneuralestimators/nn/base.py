@@ -1,0 +1,87 @@
+"""What the package asks of a network, whatever it is made from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.inputs import Inputs
+from ..data.scaling import Affine
+from ..data.sets import Sets
+
+Shape = tuple[int, ...]
+"""One replicate as Flux sees it: ``(features,)``, or ``(*grid, channels)``."""
+
+Node = dict[str, Any]
+"""A layer with its sizes filled in, which is what an engine builds from."""
+
+
+@dataclass
+class Slots:
+    """The arrays of a network, in the order of Flux's fields: a shape and a rule for the initial values each."""
+
+    arrays: list[tuple[Shape, str]] = field(default_factory=list)
+
+    def add(self, shape: Shape, rule: str) -> int:
+        self.arrays.append((shape, rule))
+        return len(self.arrays) - 1
+
+
+class Network:
+    """A description of a network, which holds no weights."""
+
+    only_engine: ClassVar[str | None] = None
+    """The engine that it needs, if it does not run on all."""
+    is_code: ClassVar[bool] = False
+    """Whether using it runs code that it holds."""
+
+    def grid_rank(self, replicate: Shape | None = None, largest_m: int = 1) -> int:
+        """How many axes of a replicate it convolves over; before the data are known, how many it is likely to."""
+        return 0
+
+    @property
+    def takes_replicates(self) -> bool:
+        """Whether it takes any number of replicates, and set-level inputs."""
+        return False
+
+    @property
+    def statistics(self) -> tuple[str, ...]:
+        """The fixed statistics that are to be computed for it."""
+        return ()
+
+    @property
+    def has_head(self) -> bool:
+        """Whether it includes the layers that an estimator would put after the summaries."""
+        return False
+
+    @property
+    def last_activation(self) -> str:
+        """What constrains its outputs: ``"identity"``, an activation, or ``"unknown"``."""
+        return "unknown"
+
+    def scaled(self, inputs: Inputs, sample: Sequence[Sets], rng: np.random.Generator) -> Inputs:
+        """``inputs`` in the layout and on the scale that suit it, given a ``sample`` of the training data."""
+        return inputs.scaled_to(sample, rng)
+
+    def output_scale(self, scale: Affine) -> Affine:
+        """As much of the parameters' standardising ``scale`` as suits it."""
+        return scale
+
+    def expand(self, inputs: Inputs, outputs: int) -> Network:
+        """The network for these inputs. One that leaves the size of its output open is given ``outputs``."""
+        return self
+
+    def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
+        """What an engine builds from, and the shape of the output. The arrays are added to ``slots``."""
+        raise NotImplementedError
+
+    def own_weights(self, rng: np.random.Generator) -> list[NDArray]:
+        """The initial values of the arrays that it added with the rule ``"own"``."""
+        return []
+
+    def check_without_probe(self) -> None:
+        """Refuse to run, if weights that came with no probe may since have changed their meaning."""
