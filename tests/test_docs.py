@@ -27,7 +27,8 @@ def test_snippets_run(page, julia, tmp_path, monkeypatch):
         assert any(isinstance(value, ne.estimators.Estimator) and value.fit for value in space.values())
 
 
-def test_every_public_name_exists_and_is_documented():
+def test_every_public_name_has_a_docstring_that_someone_wrote():
     for space in (ne, ne.jl, ne.nn, ne.models):
         for name in space.__all__:
-            assert getattr(space, name).__doc__, name
+            text = getattr(space, name).__doc__
+            assert text and not text.startswith(f"{name}("), name  # A dataclass makes one up from its signature.

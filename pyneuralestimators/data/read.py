@@ -86,7 +86,13 @@ class _Request:
     @property
     def looped(self) -> tuple[Any, ...]:
         """The dimensions that the parameters run over."""
-        return tuple(dim for dim in self.theta.dims if dim != PARAMETER) if is_xarray(self.theta) else ()
+        return _row_dims(self.theta)
+
+
+def _row_dims(theta: Any) -> tuple[Any, ...]:
+    if is_pandas(theta):
+        return tuple(name for name in theta.index.names if name not in (None, PARAMETER))
+    return tuple(dim for dim in theta.dims if dim != PARAMETER) if is_xarray(theta) else ()
 
 
 def read(
@@ -335,7 +341,7 @@ def guesses(Z: Any, known: Geometry, dims: Any = None, theta: Any = None) -> Ite
     elif is_xarray(first) and known.dims is not None and set(known.dims) <= set(first.dims):
         options = [known.dims]
     elif is_xarray(first):
-        options = list(dimensions.possible_dims(first, getattr(as_array(theta), "dims", ())))
+        options = list(dimensions.possible_dims(first, _row_dims(as_array(theta))))
     else:
         ndim = np.ndim(first)
         ranks = [ndim - 1] if is_list_of_arrays(Z) else range(max(ndim - 2, 0), ndim + 1)

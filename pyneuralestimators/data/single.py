@@ -16,7 +16,7 @@ from .axes import rows_and_columns
 from .dimensions import REPLICATE, Geometry
 from .pairing import like
 from .read import in_order
-from .tables import PARAMETER, Given, default_names, table
+from .tables import PARAMETER, Given, column_names, default_names, table
 
 DRAW = "draw"
 
@@ -106,19 +106,18 @@ class Draws:
             values = np.asarray(numbers(draws, "draws"), dtype=np.float64)
             return cls(values[:, None] if values.ndim == 1 else values, names)
 
-        if is_xarray(draws):
-            draws = draws.transpose(..., DRAW, PARAMETER, missing_dims="ignore")
-            draws = draws if PARAMETER in draws.dims or draws.dims[-1] != DRAW else draws.expand_dims(PARAMETER, -1)
-            own = tuple(map(str, draws.indexes[PARAMETER])) if PARAMETER in draws.indexes else None
-            values = numbers(draws, "draws")
-        else:
-            found = table(
-                Given(draws.to_frame() if draws.ndim == 1 else draws, "draws", width=draws.size // len(draws))
-            )
-            own, values = found.names, found.values
-        order = relabelling(own, names)
-        labelled = draws[..., order] if is_xarray(draws) else None
-        return cls(np.asarray(values, dtype=np.float64)[..., order], names or own, labelled)
+        if is_pandas(draws):
+            frame = draws.to_frame() if draws.ndim == 1 else draws
+            found = table(Given(frame, "draws", width=frame.shape[1]))
+            return cls(found.values[:, relabelling(found.names, names)], names or found.names)
+
+        labelled = draws.transpose(..., DRAW, PARAMETER, missing_dims="ignore")
+        own = column_names(labelled)
+        if own is not None:
+            labelled = labelled[..., relabelling(own, names)]
+        values = np.asarray(numbers(labelled, "draws"), dtype=np.float64)
+        is_one_parameter = labelled.dims[-1] == DRAW or labelled.ndim == 1
+        return cls(values[..., None] if is_one_parameter else values, names or own, labelled)
 
     def as_xarray(self) -> Any:
         """With a dimension ``dataset`` for the first axis of a plain array."""
@@ -143,13 +142,9 @@ class Draws:
                 raise ValueError(f"draws must be shaped (N, d) or (K, N, d), with N > d; got {self.values.shape}")
             return np.moveaxis(np.quantile(self.values, probs, axis=-2), 0, -1)
         ((dim, labels),) = axis.items()
-        result = self.labelled.quantile(probs, DRAW, skipna=False).rename(quantile=dim)
-        result = result.assign_coords({dim: list(labels)}).transpose(..., dim)
-        return (
-            result
-            if PARAMETER in self.labelled.indexes or result.sizes.get(PARAMETER) != 1
-            else result.squeeze(PARAMETER)
-        )
+        result = self.labelled.quantile(probs, DRAW, skipna=False).rename(quantile=dim).transpose(..., dim)
+        kept = {name: values for name, values in self.labelled.coords.items() if DRAW not in values.dims}
+        return result.assign_coords({**kept, dim: list(labels)})
 
 
 def relabelling(own: Sequence[str] | None, names: Sequence[str] | None) -> Any:

@@ -26,7 +26,7 @@ from .link import Link
 class ModelClassifier(Estimator):
     """The posterior probability of each of ``models``, given by name. In training, θ is a label from 0 to M − 1."""
 
-    models: Sequence[str]
+    models: Sequence[str] = ()
     bounds: None = field(default=None, init=False)
     parameter_names: None = field(default=None, init=False)
 
@@ -36,9 +36,10 @@ class ModelClassifier(Estimator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.settle(self, models=checks.names("models", self.models))
-        if len(self.models) < 2:
-            raise ValueError(f"models must name two models or more; got {self.models}")
+        models = checks.names("models", self.models) if len(self.models) else ()
+        if len(models) < 2:
+            raise ValueError(f"models must name two models or more; got {models}")
+        checks.settle(self, models=models)
 
     @property
     def names(self) -> tuple[str, ...]:

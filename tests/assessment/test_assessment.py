@@ -36,7 +36,7 @@ def test_metrics_against_sums_by_hand():
     assert ne.bias(TABLE)["bias"].tolist() == [-1, 0.5]
     assert_allclose(ne.rmse(TABLE)["rmse"], [5**0.5, 0.5**0.5])
     assert ne.coverage(TABLE).values.tolist() == [["a", 0.5, 0.5, 0, 3], ["b", 0.5, 0, 0.5, 2.75]]
-    # Upstream lets the first row decide the penalty of all (D6).
+    # Upstream lets the first row decide the penalty of all.
     assert_allclose(ne.intervalscore(TABLE)["interval_score"], [(1 + 20 + 5) / 2, (3 + 2.5 + 10) / 2])
 
 
@@ -46,7 +46,7 @@ def test_a_failed_estimate_is_not_dropped_from_an_average():
 
 
 def test_truths_are_never_recycled(estimator):
-    """Upstream tiles θ, so data made by repeating it get the wrong truths (D13)."""
+    """Upstream tiles θ, so data made by repeating it get the wrong truths."""
     theta = np.repeat([-1.0, 1.0], 3)
     Z = normal_mean(theta, np.random.default_rng(0))
     with pytest.raises(ValueError, match="2 parameter vectors for 6 data sets"):
@@ -59,7 +59,7 @@ def test_truths_are_never_recycled(estimator):
 
 
 def test_several_estimators_and_plain_functions(estimator):
-    """Upstream's risk gives nothing unless a loss is named (D14)."""
+    """Upstream's risk gives nothing unless a loss is named."""
     theta = np.linspace(-1, 1, 8)
     Z = normal_mean(theta, np.random.default_rng(0))
     assessment = ne.assess([estimator, np.mean], theta, Z, estimator_names=["NBE", "mean"], parameter_names=["<μ>"])
@@ -113,3 +113,27 @@ def test_a_classifier_gives_the_exact_probabilities_however_the_models_are_numbe
     for bad in (3, -1, 0.5):
         with pytest.raises(ValueError, match=f"label {bad} for data set 1.* from 0 to 2"):
             ne.assess(classifier, [0, bad], Z[:2])
+
+
+def test_an_assessment_knows_its_kind_and_is_indexed_as_in_r(estimator):
+    Z = normal_mean(np.zeros(3), np.random.default_rng(0))
+    assessment = ne.assess(estimator, 0, Z)
+    assert assessment["estimates"] is assessment.estimates and assessment["runtimes"] is assessment.runtimes
+    posterior = quick(ne.PosteriorEstimator(small(4)))
+    assert [ne.assess(e, 0, Z, N=2).kind for e in (estimator, posterior, [estimator, posterior])] == [
+        "point",
+        "posterior",
+        "mixed",
+    ]
+    with pytest.raises(KeyError, match="estimates, runtimes, samples"):
+        assessment["risk"]
+
+
+@pytest.mark.parametrize("theta", [[0.0, 1.0], {"mu": 0.0, "sd": 1.0}, pd.Series({"mu": 0.0, "sd": 1.0})])
+def test_a_function_alone_takes_one_parameter_vector(theta):
+    Z = np.random.default_rng(0).normal(size=(5, 10))
+    table = ne.assess(lambda z: (z.mean(), z.std()), theta, Z).estimates
+    assert table["truth"].tolist() == [0] * 5 + [1] * 5
+    assert_allclose(table["estimate"], np.r_[Z.mean(axis=1), Z.std(axis=1)])
+    named = ne.assess(lambda z: {"sd": z.std(), "mu": z.mean()}, {"mu": 0.0, "sd": 1.0}, Z).estimates
+    assert_allclose(named["estimate"], table["estimate"])

@@ -119,3 +119,52 @@ def test_standardising_makes_units_irrelevant():
     assert_allclose(ne.Standardising()(sets).rows[1], (Z[1, 0] - np.nanmean(Z[1])) / np.nanstd(Z[1]))
     with pytest.raises(ValueError, match="is constant"):
         ne.estimate(estimator, np.full((8, 8), 0.1))
+
+
+def test_a_detection_limit_with_gaps_gives_nearly_the_exact_posterior_median(engine):
+    """Two components with one mean, and limits of their own."""
+    from scipy.stats import norm
+
+    limits = np.array([0.5, 1.0])
+
+    def simulator(theta, rng):
+        Z = rng.normal(np.reshape(theta, (-1, 1, 1)), 1, (len(theta), 20, 2))
+        return ne.removedata(Z, (0, 0.6), rng)
+
+    encoding = (ne.Masking(), ne.Censoring(threshold=limits))
+    estimator = ne.PointEstimator(nn.mlp(), bounds=(-1, 2), encoding=encoding)
+    estimator = quick(estimator, sampler=lambda K, rng: rng.uniform(-1, 2, K), simulator=simulator, K=4000, epochs=12)
+    rng, grid = np.random.default_rng(0), np.linspace(-1, 2, 601)
+    Z = simulator(rng.uniform(0.5, 2, 100), rng)
+    terms = np.where((limits < Z)[..., None], norm.logpdf(Z[..., None] - grid), norm.logcdf(limits[:, None] - grid))
+    cdf = np.exp(np.where(np.isnan(Z)[..., None], 0, terms).sum(axis=(1, 2))).cumsum(axis=1)
+    estimates = ne.estimate(estimator, Z)
+    assert np.abs(estimates[:, 0] - grid[(cdf > cdf[:, -1:] / 2).argmax(axis=1)]).mean() < 0.05
+    assert_array_equal(ne.estimate(estimator, np.where(limits >= Z, -7, Z)), estimates)
+
+
+@pytest.mark.parametrize("rule", ["joint", "componentwise"])
+def test_with_gaps_the_observed_values_are_ranked_and_nothing_censored_leaks(rule):
+    Z = ne.removedata(np.random.default_rng(0).normal(size=(200, 2)).round(1), 0.3, 0)
+    gaps = np.isnan(Z)
+    u = rankdata(Z, axis=0, nan_policy="omit") / ((~gaps).sum(axis=0) + 1)
+    exceeds = (u > 0.8).any(axis=1)
+    kept = exceeds | (gaps.sum(axis=1) == 1)
+    shown = np.where(exceeds[:, None] & (rule == "joint"), u, np.maximum(u, 0.8))
+    sets, extra = encoded(ne.Censoring(tau=0.8, rule=rule), Z)
+    assert_allclose(1 - 0.2 * np.exp(-sets.rows[..., 0]), shown[kept])
+    assert_allclose(np.exp(extra[0, :2]), [(~gaps.all(axis=1)).sum(), exceeds.sum() + 1])
+
+
+def test_a_joint_rule_takes_a_limit_for_each_component():
+    sets, _ = encoded(ne.Censoring(threshold=(0, 1), rule="joint"), np.array([[-1, 0.5], [-1, 2], [0.5, 0], [-3, 0]]))
+    assert_array_equal(sets.rows[..., 0], [[-1, 2], [0.5, 0]])
+
+
+def test_combinations_with_no_meaning_are_refused():
+    for encoding, message in [
+        ((ne.Standardising(), ne.Censoring(threshold=1)), "own scale, which Standardising"),
+        ((ne.Censoring(0.5), ne.Censoring(0.6)), "one of each kind"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ne.PointEstimator(nn.mlp(), encoding=encoding)

@@ -24,7 +24,7 @@ def fields():
 
 
 def test_each_data_set_gets_the_estimate_it_gets_alone_in_any_order(engine):
-    """Upstream cuts one data set of more than 32 replicates into pieces (D1)."""
+    """Upstream cuts one data set of more than 32 replicates into pieces."""
     estimator = quick(nn.cnn(), sampler=MODEL.prior, simulator=MODEL.simulate, m=(1, 200), K=64, epochs=1)
     rng = np.random.default_rng(0)
     Z = [MODEL.simulate(0.1 * (i + 0.5), rng, m=m)[0] for i, m in enumerate((1, 5, 33, 200))]
@@ -73,8 +73,9 @@ def test_bad_data(gridded, fields, change, message):
 def test_bad_calls(gridded, fields):
     with pytest.raises(ValueError, match="untrained"):
         ne.estimate(ne.PointEstimator(small()), fields)
-    with pytest.raises(TypeError, match="unexpected keyword 'gpu'"):
-        ne.estimate(gridded, fields, gpu=True)
+    for function in (ne.estimate, ne.outlierscore, ne.summarystatistics, ne.bootstrap, ne.estimatemap, ne.interval):
+        with pytest.raises(TypeError, match="unexpected keyword 'gpu'"):
+            function(gridded, fields, gpu=True)
     with pytest.raises(ValueError, match="tau is for an estimator with the encoding Censoring"):
         ne.estimate(gridded, fields, tau=0.9)
     for function in (ne.sampleposterior, ne.interval, ne.quantiles):

@@ -56,7 +56,7 @@ def test_bounded_intervals_do_not_stick_at_the_bounds():
 
 
 def test_a_batch_as_large_as_the_number_of_levels_trains(engine):
-    """Upstream's quantile loss fails here (L4)."""
+    """Upstream's quantile loss fails here."""
     estimator = quick(ne.IntervalEstimator(small(4)), batchsize=2, K=64, epochs=1)
     assert estimator.history["validation_risk"][1] < estimator.history["validation_risk"][0]
 
@@ -88,7 +88,7 @@ def test_the_bootstrap_has_the_spread_of_a_mean(engine, point):
     assert draws.shape == (2000, 1)
     assert draws.std() == pytest.approx(Z.std() / 40**0.5, rel=0.12)
     assert_array_equal(ne.bootstrap(point, Z, 2000, seed=1), draws)
-    assert_allclose(ne.interval(draws)[0], np.quantile(draws, [0.025, 0.975]))  # Upstream's default is 90% (D11).
+    assert_allclose(ne.interval(draws)[0], np.quantile(draws, [0.025, 0.975]))  # Upstream's default is 90%.
     parametric = ne.bootstrap(point, Z, 2000, simulator=normal_mean, seed=1)
     assert parametric.std() == pytest.approx(40**-0.5, rel=0.12)
     assert parametric.mean() == pytest.approx(ne.estimate(point, Z)[0], abs=0.04)
@@ -106,7 +106,7 @@ def test_several_data_sets_are_a_parametric_bootstrap_as_in_r(point):
 
 
 def test_bootstraps_that_cannot_vary_are_refused(point):
-    """Upstream gives an interval of no width (D12)."""
+    """Upstream gives an interval of no width."""
     with pytest.raises(ValueError, match=r"has one replicate.*parametric"):
         ne.bootstrap(quick(m=1), [0.3])
     Z = sample(1, 40)[1][0]

@@ -23,17 +23,38 @@ def gappy(K):
 
 
 @pytest.fixture(scope="module")
-def mode():
-    first = trained(nn.cnn(), 1, K=5000, epochs=5)
+def first():
+    return trained(nn.cnn(), 1, K=5000, epochs=5)
+
+
+@pytest.fixture(scope="module")
+def mode(first):
     return quick(first, sampler=MODEL.prior, simulator=MODEL.simulate, m=5, K=1500, batchsize=16, learning_rate=2e-3)
 
 
-def test_many_data_sets_land_near_the_exact_map_in_one_call(engine, mode):
+@pytest.fixture(scope="module")
+def sharp_mode(first):
+    """Trained at m = nsims. One that was trained at m = 5 misses the last of six fields by 0.05."""
+    return quick(first, sampler=MODEL.prior, simulator=MODEL.simulate, m=30, K=600, batchsize=8, learning_rate=1e-3)
+
+
+def test_with_an_exact_m_step_em_finds_the_map_of_the_field_that_networks_find_hardest():
+    Z, grid = gappy(6)[5:], np.linspace(0.2, 0.32, 41)
+
+    def maximum(completed, theta):
+        return grid[MODEL.loglikelihood(grid[:, None], completed).argmax()]
+
+    result = ne.EM(Z[0], maximum, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
+    assert_allclose(result.estimate, exact.posterior(Z).map(), atol=0.004)
+
+
+def test_many_data_sets_land_near_the_exact_map_in_one_call(engine, sharp_mode):
     Z = gappy(6)
-    result = ne.EM(list(Z), mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
+    result = ne.EM(list(Z), sharp_mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
     assert result.converged.all() and result.parameter_names == ("range",)
-    assert np.median(np.abs(result.estimate[:, 0] - exact.posterior(Z).map())) < 0.012
-    alone = ne.EM(Z[3], mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
+    errors = np.abs(result.estimate[:, 0] - exact.posterior(Z).map())
+    assert errors.mean() < 0.015 and np.median(errors) < 0.012 and errors.max() < 0.03
+    alone = ne.EM(Z[3], sharp_mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
     assert_allclose(alone.estimate, result.estimate[3], atol=1e-3)
 
 

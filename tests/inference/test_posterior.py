@@ -59,7 +59,7 @@ def test_a_flow_recovers_a_correlated_posterior(engine):
 
 
 def test_a_flow_of_one_parameter_is_refused():
-    """It could only be Gaussian (D7)."""
+    """It could only be Gaussian."""
     with pytest.raises(ValueError, match="q='GaussianMixture'"):
         quick(ne.PosteriorEstimator(small(), q="NormalisingFlow"))
 
@@ -78,7 +78,7 @@ def test_log_ratios_agree_with_the_closed_form(engine, ratio):
 
 @pytest.mark.parametrize("options", [{}, {"grid": True}, {"grid": True, "logprior": norm.logpdf}])
 def test_ratio_draws_allow_for_the_prior_and_an_uneven_grid(engine, ratio, options):
-    """Upstream assumes a flat prior and even spacing (D16)."""
+    """Upstream assumes a flat prior and even spacing."""
     if options:
         options = options | {"grid": np.r_[np.linspace(-3, 1, 60, endpoint=False), np.linspace(1, 4, 900)]}
     draws = ne.sampleposterior(ratio, [1.0, 2.2, 0.8], 20_000, seed=1, **options)
@@ -106,7 +106,7 @@ ENCODINGS = {
 @pytest.mark.parametrize("kind", [ne.QuantileEstimator, ne.PosteriorEstimator, ne.RatioEstimator])
 @pytest.mark.parametrize("members", [0, 2])
 def test_every_kind_works_with_every_encoding_with_x_and_with_xarray(engine, kind, name, members):
-    """Upstream's assess fails for several of these, and for parameters named m, k or j (L5)."""
+    """Upstream's assess fails for several of these, and for parameters named m, k or j."""
     encoding, options = ENCODINGS[name]
 
     def simulator(theta, rng):

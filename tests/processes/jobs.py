@@ -116,11 +116,29 @@ def interrupted_start(function, *arguments):
     return False
 
 
-def broken_start():
+def threaded_start():
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    with contextlib.suppress(Exception):
-        interrupted_start(ne.juliaeval, "1")
+    try:
+        noticed = interrupted_start(ne.juliaeval, "1")
+    except Exception:
+        noticed = True
+    if noticed:
+        print("the start was interrupted", flush=True)
     assert ne.juliaeval("1") == 1
+
+
+def broken_start():
+    """The start fails once, just as Julia's library is loaded."""
+    failures = [InterruptedError()]
+
+    def hook(event, arguments):
+        if event == "ctypes.dlopen" and "libjulia" in str(arguments[0]) and failures:
+            raise failures.pop()
+
+    sys.addaudithook(hook)
+    with contextlib.suppress(InterruptedError):
+        ne.juliaeval("1")
+    ne.juliaeval("1")
 
 
 def from_threads(estimator):

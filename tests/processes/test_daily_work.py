@@ -54,21 +54,35 @@ def test_four_threads_get_the_right_estimates_from_the_first_call(batch):
     np.testing.assert_allclose(results, np.broadcast_to(batch.expected, results.shape), atol=1e-5)
 
 
+def only_on_julia(engine_name):
+    if engine_name != "julia":
+        pytest.skip("the other engines have no start and no threads of their own")
+
+
 def test_ctrl_c_does_not_break_the_start_of_julia(batch, engine_name):
-    assert seen(batch, "interrupted start") == [engine_name == "julia"]
+    only_on_julia(engine_name)
+    assert seen(batch, "interrupted start") == [True]
 
 
 @pytest.mark.julia
-def test_a_start_that_ctrl_c_does_break_gives_an_error_and_no_crash():
-    """With several threads, Julia itself answers the signal while it starts."""
-    child = jobs.start("broken_start", PYNEURALESTIMATORS_ENGINE="julia", JULIA_NUM_THREADS="2")
+def test_ctrl_c_in_a_threaded_start_is_noticed_and_is_no_crash():
+    """With several threads, Julia itself answers the signal while it starts, which may or may not break the start."""
+    child = jobs.start("threaded_start", PYNEURALESTIMATORS_ENGINE="julia", JULIA_NUM_THREADS="2")
+    stdout, stderr = child.communicate(timeout=600)
+    assert "the start was interrupted" in stdout, stderr
+    assert child.returncode == 0 or (child.returncode == 1 and "restart Python" in stderr), stderr
+
+
+@pytest.mark.julia
+def test_after_a_broken_start_the_next_call_asks_for_a_restart():
+    child = jobs.start("broken_start", PYNEURALESTIMATORS_ENGINE="julia")
     stderr = child.communicate(timeout=600)[1]
-    assert child.returncode == 0 or "restart Python" in stderr, stderr
+    assert child.returncode == 1 and "restart Python" in stderr, stderr
 
 
 def test_julia_has_the_threads_that_were_asked_for(batch, engine_name):
-    expected = [threads if engine_name == "julia" else None for _, threads in KINDS]
-    assert [report.get("Julia's threads") for report in batch.reports] == expected
+    only_on_julia(engine_name)
+    assert seen(batch, "Julia's threads") == [threads for _, threads in KINDS]
 
 
 @pytest.mark.parametrize("during", ["training", "simulation"])

@@ -30,7 +30,7 @@ def sample():
 @pytest.mark.parametrize(("k", "where"), [(17, "data set 17 of Z_train"), (33, "data set 3 of Z_val")])
 @pytest.mark.parametrize("kind", [ne.PointEstimator, ne.IntervalEstimator])
 def test_bad_values_in_the_data(untouched, value, message, k, where, kind):
-    """Upstream returns the untrained network (D4)."""
+    """Upstream returns the untrained network."""
     theta, Z = sample()
     Z[k, 2, 1] = value
     with pytest.raises(ValueError, match=f"{where} {message}"):

@@ -97,7 +97,7 @@ def test_estimates_reach_all_of_the_prior_and_never_leave_the_bounds(bounds, las
 
 
 def test_the_history_holds_the_risk_of_the_returned_network_on_all_the_validation_data(engine):
-    """Upstream drops a short last batch of the validation data (D15)."""
+    """Upstream drops a short last batch of the validation data."""
     theta, Z = sample(200)
     estimator = quick(**fixed(3 * theta, Z), batchsize=32, epochs=4)
     risk = np.abs(ne.estimate(estimator, Z[150:]) - 3 * theta[150:]).mean()
@@ -105,7 +105,7 @@ def test_the_history_holds_the_risk_of_the_returned_network_on_all_the_validatio
 
 
 def test_early_stopping_does_not_depend_on_verbose(engine, capsys):
-    """Upstream stops early only when it prints (D2)."""
+    """Upstream stops early only when it prints."""
     theta, Z = sample(80)
     options = fixed(theta[::-1], Z) | {"epochs": 200, "stopping_epochs": 3, "learning_rate": 0.03}
     quiet = quick(**options)
@@ -119,7 +119,7 @@ def test_early_stopping_does_not_depend_on_verbose(engine, capsys):
 
 
 def test_training_changes_neither_the_estimator_nor_the_arrays(engine):
-    """Upstream updates its input in place (D5)."""
+    """Upstream updates its input in place."""
     theta, Z = sample()
     first = quick()
     before = copy.deepcopy((first, theta, Z))
@@ -232,3 +232,8 @@ def test_an_estimator_is_an_immutable_value():
     Z = sample(5)[1]
     for twin in (pickle.loads(pickle.dumps(estimator)), replace(estimator)):
         assert_array_equal(ne.estimate(twin, Z), ne.estimate(estimator, Z))
+
+
+def test_rs_null_is_no_arguments():
+    nothing = dict.fromkeys(["sampler_args", "sampler_kwargs", "simulator_args", "simulator_kwargs"])
+    assert_array_equal(quick(**nothing).fit.weights, quick().fit.weights)
