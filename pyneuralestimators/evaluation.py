@@ -125,6 +125,12 @@ class Call:
         dims, tau = self.options.get("dims"), self.options.get("tau")
         return read(Z, self.geometry, theta=theta, dims=dims, checked=not self.run.extrapolate, X=X, tau=tau)
 
+    def check_size(self, data: Data) -> None:
+        """Labelled data sets share their m, so a wrong one is an error at once, and not NaN for each."""
+        seen = self.first.trained.support
+        if seen and data.source is not None and not self.run.extrapolate:
+            seen.check_size(data.values.shape[len(data.rows.shape)], data.name)
+
     def screen(self, sets: Sets) -> None:
         """Refuse the data sets that running the estimator would."""
         for member in self.group.members:
@@ -133,6 +139,7 @@ class Call:
     def apply(
         self, function: results.Function, data: Data, labels: results.Labels, rng: np.random.Generator | None = None
     ) -> Any:
+        self.check_size(data)
         return results.apply(data, function, labels, self.screen, rng)
 
     def warn_of_piles(self, estimates: NDArray) -> None:

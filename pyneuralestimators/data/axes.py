@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 ROWS = {"y", "lat", "latitude", "row", "rows", "northing"}
 COLUMNS = {"x", "lon", "longitude", "col", "column", "easting"}
+TIMES = {"time", "date", "year"}
 
 UNEVEN = 0.15
 """How many steps a coordinate may lie from an even grid. Months, and coordinates that were rounded, stay within it."""
@@ -68,12 +70,13 @@ def unwrapped(longitudes: NDArray) -> NDArray:
 
 
 def _seconds(labels: NDArray) -> NDArray | None:
-    """Dates and durations as seconds since the first, or ``None`` for other labels."""
+    """Dates and durations as seconds since the earliest, or ``None`` for other labels."""
     if labels.dtype.kind in "Mm":
-        return (labels - labels[0]) / np.timedelta64(1, "s")
+        return (labels - labels.min()) / np.timedelta64(1, "s")
     dates = [getattr(label, "start_time", label) for label in labels.tolist()]
     if all(hasattr(date, "timetuple") for date in dates):
-        return np.array([(date - dates[0]).total_seconds() for date in dates])
+        earliest = min(dates)
+        return np.array([(date - earliest).total_seconds() for date in dates])
     return None
 
 
@@ -99,19 +102,21 @@ class Axis:
             if circular:
                 positions = unwrapped(positions)
             units = None if attrs.get("units") is None else str(attrs["units"])
-            return cls(str(dim), None, positions, units, directed=circular or is_spatial(dim))
+            return cls(
+                str(dim), None, positions, units, directed=circular or bool(_words(dim) & (ROWS | COLUMNS | TIMES))
+            )
         seconds = _seconds(labels)
         if seconds is not None:
             return cls(str(dim), None, seconds, "seconds", directed=True)
         return cls(str(dim), tuple(map(str, labels.tolist())))
 
-    @property
+    @cached_property
     def labels(self) -> tuple[str, ...]:
         if self.positions is None:
             return self.names or ()
-        return tuple(f"{position:.7g}" for position in self.positions.tolist())
+        return tuple(f"{x:.0f}" if x.is_integer() else f"{x:.7g}" for x in self.positions.tolist())
 
-    @property
+    @cached_property
     def step(self) -> float | None:
         """The distance from one position to the next, with its sign, or ``None`` if that varies."""
         if self.positions is None or len(self.positions) < 2:
@@ -125,6 +130,11 @@ class Axis:
         """Its step if it has one, and else its labels."""
         return self.labels if self.step is None else f"steps of {self.step:.3g}"
 
+    def equals(self, other: Axis) -> bool:
+        if self.positions is None or other.positions is None:
+            return self.names == other.names
+        return self.units == other.units and np.array_equal(self.positions, other.positions)
+
     def taken(self, order: NDArray[np.int64]) -> Axis:
         if self.positions is None:
             return replace(self, names=tuple(self.labels[i] for i in order))
@@ -133,14 +143,16 @@ class Axis:
     def own_order(self, on_grid: bool, upright: bool) -> NDArray[np.int64]:
         """The order to read it in where training left no record.
 
-        Along a plain array, positions are taken to increase. Unless ``upright``, ones that decrease are left so.
+        Along a plain array, positions are taken to increase. Unless ``upright``, ones that decrease are left so. Only
+        space and time are sorted, since the months 11, 12, 1 are in order as they are.
         """
         if self.positions is None:
             return np.arange(len(self.labels))
-        descending = (np.diff(self.positions) < 0).all()
-        if not (on_grid or self.directed) or (descending and not upright):
-            return np.arange(len(self.positions))
-        return np.argsort(self.positions, kind="stable")
+        if (np.diff(self.positions) < 0).all():
+            to_sort = upright and (on_grid or self.directed)
+        else:
+            to_sort = self.directed
+        return np.argsort(self.positions, kind="stable") if to_sort else np.arange(len(self.positions))
 
     def order_like(self, trained: Axis, shifts: bool, name: str) -> NDArray[np.int64]:
         """The order that makes it agree with ``trained``. If it ``shifts``, its positions may start anywhere."""

@@ -145,11 +145,12 @@ def labels_along(Z: Any, axis: int) -> Axis | None:
         return replace(found, tentative=is_count(index))
 
     dim = Z.dims[axis]
-    along = [name for name, coordinate in Z.coords.variables.items() if coordinate.dims == (dim,)]
+    coordinates = Z.coords.variables
+    along = [name for name, coordinate in coordinates.items() if coordinate.dims == (dim,)]
     candidates = [name for name in along if name == dim] or [name for name in along if is_spatial(name)]
     if len(candidates) != 1:
         return None
-    coordinate = Z.coords.variables[candidates[0]]
+    coordinate = coordinates[candidates[0]]
     return Axis.of(candidates[0], coordinate.values, coordinate.attrs)
 
 
@@ -163,7 +164,7 @@ def orders(Z: Any, geometry: Geometry, rank: int, name: str, checked: bool = Tru
     for place, trained in enumerate(geometry.axes or (None,) * rank):
         found = labels_along(Z, Z.ndim - rank + place)
         order = None
-        if found is not None:
+        if found is not None and not (trained and found.equals(trained)):
             order = _order(found, trained, geometry, place, name, checked)
             found = found.taken(order)
         result.append(_as_slice(order))
@@ -181,8 +182,7 @@ def _order(found: Axis, trained: Axis | None, geometry: Geometry, place: int, na
             found.taken(order).check_even(name)
         return order
 
-    is_channel = 0 < geometry.ndim <= place
-    order = found.order_like(trained, not is_channel, name)
+    order = found.order_like(trained, on_grid or trained.directed, name)
     if checked:
         found.taken(order).check_spacing(trained, name)
     return order

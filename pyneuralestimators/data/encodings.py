@@ -94,7 +94,7 @@ class Masking(Encoding):
         if "logsamplesize" not in dict(sets.extra):
             return sets
         # With gaps, the sample size is m times this share.
-        log_share = np.log1p(-np.broadcast_to(sets.missing, len(sets.m)))
+        log_share = np.log1p(-sets.missing * np.ones(len(sets.m)))[:, None]
         return replace(sets, extra=(*sets.extra, ("log share observed", log_share)))
 
     def finish(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -137,11 +137,12 @@ class Statistics(Encoding):
     stage = Stage.STATISTICS
 
     def __call__(self, sets: Sets) -> Sets:
-        return replace(sets, extra=(*sets.extra, *((name, self._statistic(name, sets)) for name in self.names)))
+        found = [(name, self._statistic(name, sets)) for name in self.names]
+        return replace(sets, extra=(*sets.extra, *found)) if found else sets
 
     def _statistic(self, name: str, sets: Sets) -> NDArray:
-        """``(K,)``, or the lower triangle of a matrix, by columns."""
-        m = np.minimum(sets.m, self.largest_m)
+        """``(K, n)``. A matrix gives its lower triangle, by columns."""
+        m = np.minimum(sets.m, self.largest_m)[:, None]
         if name == "samplesize":
             return m
         if name == "logsamplesize":

@@ -174,4 +174,4 @@ class Inputs:
 
 def _set_level(sets: Sets) -> NDArray:
     """``(K, n)``: what the encodings added, and then X."""
-    return np.column_stack([*(values for _, values in sets.extra), sets.X])
+    return np.concatenate([*(values for _, values in sets.extra), sets.X], axis=1)

@@ -252,13 +252,9 @@ def _listed(z: Any, request: _Request, name: str) -> tuple[list[NDArray], _Reque
         arrays = [numbers(z, name)]
         found = geometry.completed(axes) if geometry.shape is None or rank == geometry.rank else geometry
 
-    if not request.several and found.axes != geometry.axes:  # Outside training, each may have labels of its own.
-        known = geometry.axes or (None,) * len(found.axes or ())
-        axes = tuple(
-            old or (new and replace(new, tentative=True)) for old, new in zip(known, found.axes or (), strict=True)
-        )
-        found = replace(found, axes=axes)
-    return arrays, replace(request, geometry=found, dims=request.dims if geometry.shape is not None else None)
+    if not request.several:  # Outside training, each may have labels of its own.
+        found = geometry.completed(tuple(axis and replace(axis, tentative=True) for axis in found.axes or ()))
+    return arrays, replace(request, geometry=found, dims=None if geometry.shape is None else request.dims)
 
 
 def _rows_of_list(Z: Sequence[Any], K: int, looped: Sequence[Any]) -> Rows:
@@ -307,22 +303,23 @@ def _from_xarray(Z: Any, request: _Request) -> Data:
     else:
         dims = dimensions.replicate_dims(Z, geometry, request.dims, request.looped)
 
-    if REPLICATE not in Z.dims:
-        if geometry.least_m > 1 and request.checked:
-            raise ValueError(
-                f"the estimator was trained on m = {geometry.least_m:g} replicates or more, but none of the "
-                f"dimensions {Z.dims} is called {REPLICATE!r}; rename the one that runs over them"
-            )
-        Z = Z.drop_vars(REPLICATE, errors="ignore").expand_dims(REPLICATE)
-    Z, axes = in_order(Z.transpose(..., REPLICATE, *dims), geometry, len(dims), name, request.checked)
+    if REPLICATE not in Z.dims and geometry.least_m > 1 and request.checked:
+        raise ValueError(
+            f"the estimator was trained on m = {geometry.least_m:g} replicates or more, but none of the "
+            f"dimensions {Z.dims} is called {REPLICATE!r}; rename the one that runs over them"
+        )
     if not Z.size:
         raise ValueError(f"{name} is empty: it has the sizes {dict(Z.sizes)}")
+    rows = Rows.of_xarray(Z, [dim for dim in Z.dims if dim != REPLICATE and dim not in dims])
+    layout = (*rows.dims, *([REPLICATE] if REPLICATE in Z.dims else []), *dims)
+    Z, axes = in_order(Z if Z.dims == layout else Z.transpose(*layout), geometry, len(dims), name, request.checked)
 
-    rows = Rows.of_xarray(Z, Z.dims[: Z.ndim - len(dims) - 1])
     geometry = _with_shape(geometry, Z.shape[Z.ndim - len(dims) :], name).completed(axes)
     if geometry.dims is None:
         geometry = replace(geometry, dims=tuple(map(str, dims)))
-    return Data(unloaded(Z, name), rows, geometry, name, Z, Z.indexes.get(REPLICATE))
+    if REPLICATE in Z.dims:
+        return Data(unloaded(Z, name), rows, geometry, name, Z, Z.indexes.get(REPLICATE))
+    return Data(np.expand_dims(unloaded(Z, name), len(rows.shape)), rows, geometry, name, Z)
 
 
 def _count(theta: Any) -> int | None:

@@ -52,7 +52,7 @@ class Sets:
     missing: Any = 0.0
     """Once they are checked, the share of each that was missing."""
     extra: tuple[tuple[str, NDArray[np.float64]], ...] = ()
-    """The set-level inputs that encodings have added, each with a name and K rows."""
+    """The set-level inputs that encodings have added, each with a name and the shape ``(K, n)``."""
 
     @property
     def X(self) -> NDArray[np.float64]:
@@ -162,7 +162,9 @@ def in_a_row(values: Any, shape: tuple[int, ...], per_set: Mapping[str, Any], na
     K, inputs = math.prod(shape), {}
     for key, table in per_set.items():
         table = np.asarray(numbers(table, key), dtype=np.float64)
-        inputs[key] = np.broadcast_to(table, (*shape, table.shape[-1])).reshape(K, table.shape[-1])
+        if table.shape[:-1] != shape:
+            table = np.broadcast_to(table, (*shape, table.shape[-1]))
+        inputs[key] = table.reshape(K, table.shape[-1])
     if len(shape) == 1:
         return Collection.of(values, name, per_set=inputs)
 

@@ -78,10 +78,14 @@ class Support:
         """How far each data set is from the simulations: 0 at their median, and 1 where 0.1% of them lie beyond."""
         if self.typical is None:
             return np.zeros(len(prepared.conditions))
-        low, median, high = self.typical
-        distance = summarise(prepared) - median
-        reach = np.maximum(np.where(distance > 0, high - median, median - low), 0.25)
-        return np.fmax.reduce(np.abs(distance) / reach, axis=1)
+        distance = summarise(prepared) - self.typical[1]
+        return np.fmax.reduce(np.abs(distance) / np.where(distance > 0, *self._reach), axis=1)
+
+    @cached_property
+    def _reach(self) -> tuple[NDArray, NDArray]:
+        """How far the simulations go above their median, and below it."""
+        low, median, high = np.asarray(self.typical)
+        return np.maximum(high - median, 0.25), np.maximum(median - low, 0.25)
 
     def check(self, sets: Sets, prepared: Prepared, slack: float = 1) -> NDArray[np.float64]:
         """Refuse data that are clearly unlike the training data, and return the scores, divided by ``slack``."""
@@ -100,6 +104,14 @@ class Support:
             sets.refuse(far, problem, Status.OUT_OF_RANGE, detail)
         return scores
 
+    def check_size(self, m: int, name: str) -> None:
+        """Refuse data sets that all have ``m`` replicates, before any is read."""
+        if not self.limits[0, 0] <= m <= self.limits[1, 0]:
+            raise ValueError(f"{name} has the sample size m = {m}, {self._beyond(0)}. {checks.EXTRAPOLATE}")
+
+    def _beyond(self, j: int) -> str:
+        return f"outside the trained range of {self.ranges[0, j]:.4g} to {self.ranges[1, j]:.4g}"
+
     def _check_conditions(self, sets: Sets, conditions: NDArray) -> None:
         least, most = self.limits
         outside = (conditions < least) | (conditions > most)
@@ -111,14 +123,10 @@ class Support:
         else:
             j = int(outside.any(axis=0).argmax())
             bad, status = outside[:, j], Status.OUT_OF_RANGE
-        what, name = [
-            ("an m", "the sample size m ="),
-            ("a missing share", "a missing share of"),
-            ("an X", f"X[{j - 2}] ="),
-        ][min(j, 2)]
-        trained = f"outside the trained range of {self.ranges[0, j]:.4g} to {self.ranges[1, j]:.4g}"
-        detail = f"has {name} {conditions[bad, j][0]:.4g}, {trained}. {checks.EXTRAPOLATE}"
-        sets.refuse(bad, f"has {what} {trained}", status, detail)
+        what = {0: "the sample size m", 1: "a missing share"}.get(j, f"X[{j - 2}]")
+        value = f"{'of' if j == 1 else '='} {conditions[bad, j][0]:.4g}"
+        detail = f"has {what} {value}, {self._beyond(j)}. {checks.EXTRAPOLATE}"
+        sets.refuse(bad, f"has {what} {self._beyond(j)}", status, detail)
 
 
 def warn_of_scores(scores: NDArray, positions: NDArray | None = None) -> None:

@@ -145,7 +145,7 @@ def column_names(theta: Any) -> tuple[str, ...] | None:
 
 def as_array(value: Any, given: Given | None = None) -> Any:
     """A dict, a named tuple, a ``Dataset`` or a list of records as a table or an xarray. Others stay as they are."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | float | int):
         return value
     if hasattr(value, "_asdict"):
         value = value._asdict()

@@ -51,7 +51,7 @@ def read_windows(field: Any, geometry: Geometry, stride: Any, dims: Any, checked
     in_order = replace(geometry, axes=None, upright=False, ndim=0, least_m=1)
     channels = dims[len(grid) :]
     windows = windows.drop_vars([name for name in field.coords if set(field[name].dims) & set(channels)])
-    return read(windows, in_order, dims=inside + channels, name="the windows", **per_set)
+    return read(windows, in_order, dims=inside + channels, name="the field", **per_set)
 
 
 def _steps(stride: Any, window: tuple[int, ...]) -> list[int]:

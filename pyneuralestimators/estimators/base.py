@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import html
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
@@ -359,6 +360,11 @@ def kinds(base: type[Estimator] = Estimator) -> Iterator[type[Estimator]]:
         yield from kinds(kind)
 
 
+@functools.cache
+def _kinds_with(function: str) -> str:
+    return " or ".join(kind.__name__ for kind in kinds() if function in kind.functions)
+
+
 def accepted(estimator: Any, function: str) -> Group:
     """``estimator``, checked to be an estimator or ensemble of a kind that the public ``function`` takes."""
     if engines.is_live(estimator):
@@ -369,7 +375,7 @@ def accepted(estimator: Any, function: str) -> Group:
     is_ours = isinstance(estimator, Group)
     if is_ours and function in estimator.first.functions:
         return estimator
-    wanted = " or ".join(kind.__name__ for kind in kinds() if function in kind.functions)
+    wanted = _kinds_with(function)
     if is_ours and not wanted:
         return estimator
     wanted = wanted or "estimator"

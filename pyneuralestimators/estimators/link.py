@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,9 +55,18 @@ class Link:
         free = Affine.identity(d).where((linear > 0) | (free.gain == 0), free)
         return cls(sign * free.centre, sign / free.gain, offset, linear, logistic, soft, scale.centre, sd, bounds)
 
+    @cached_property
+    def _in_use(self) -> tuple[bool, bool]:
+        return bool(self.logistic.any()), bool(self.soft.any())
+
     def __call__(self, v: NDArray) -> NDArray[np.float64]:
         u = self.shift + self.gain * v
-        y = self.offset + self.linear * u + self.logistic * (1 + np.tanh(u / 2)) / 2 + self.soft * np.logaddexp(0, u)
+        y = self.offset + self.linear * u
+        has_logistic, has_soft = self._in_use
+        if has_logistic:
+            y = y + self.logistic * (1 + np.tanh(u / 2)) / 2
+        if has_soft:
+            y = y + self.soft * np.logaddexp(0, u)
         return np.minimum(np.maximum(self.mean + self.sd * y, self.bounds[:, 0]), self.bounds[:, 1])
 
     def standard(self, theta: NDArray) -> NDArray[np.float64]:

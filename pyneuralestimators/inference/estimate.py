@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -75,7 +74,7 @@ def outlierscore(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **optio
     if seen is None or seen.typical is None:
         raise ValueError(f"scores need an estimator that was trained here, on {support.FEWEST} data sets or more")
     data = call.read(Z, X)
-    call.run = replace(call.run, extrapolate=True)  # Data that are far away are to get their score.
+    call.run = call.run.unchecked()  # Data that are far away are to get their score.
 
     def scores(data: Collection) -> NDArray:
         return np.concatenate([seen.scores(fit.inputs.prepare(sets)) for sets in data.blocks()])

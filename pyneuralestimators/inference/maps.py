@@ -39,6 +39,7 @@ def estimatemap(
         raise TypeError("estimatemap takes an estimator whose network convolves over a grid, such as cnn()")
     checked = not call.run.extrapolate
     windows = read_windows(field, call.geometry, stride, options.get("dims"), checked, X=X, tau=options.get("tau"))
+    call.check_size(windows)
     d, reasons = len(call.first.names), []
 
     def estimates_and_status(data: Collection) -> NDArray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -76,6 +77,10 @@ def _check(group: Group) -> None:
             raise ValueError("its calibration and its description do not fit")
 
 
+def _arrays(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
 def _fits_axis(axis: Axis | None, size: int) -> bool:
     if axis is None:
         return True
@@ -98,7 +103,7 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     yield "labels", all(map(_fits_axis, inputs.axes or (), inputs.replicate))
     yield "labels", inputs.x_names is None or len(inputs.x_names) == inputs.q
     yield "encoding", inputs.encoding == estimator.encodings and set(inputs.statistics) <= set(STATISTICS)
-    yield "link", all(a.shape == ((d, 2) if name == "bounds" else (d,)) for name, a in vars(fit.link).items())
+    yield "link", all(a.shape == ((d, 2) if name == "bounds" else (d,)) for name, a in _arrays(fit.link).items())
     yield "scales", all(s.centre.shape == s.gain.shape == (s.gain.size,) for s in (inputs.data_scale, inputs.set_scale))
     yield "ranges", support is None or (support.ranges.shape == (2, 2 + inputs.q) and support.count > 0)
     yield "summaries", support is None or support.typical is None or support.typical.shape == (3, 3)
@@ -106,7 +111,7 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     yield "prior", fit.edges is None or fit.edges.shape == (2, d)
     yield "prior", fit.prior is None or fit.prior.shape[1:] == (d,)
     if probe := fit.probe:
-        yield "probe", all(array.dtype == np.float32 for array in vars(probe).values())
+        yield "probe", all(array.dtype == np.float32 for array in _arrays(probe).values())
         yield "probe", probe.rows.shape[1:] == inputs.shape[::-1] and len(probe.rows) > 0
         yield "probe", probe.X.shape == (1, inputs.set_scale.gain.size) and probe.theta.shape == (1, d)
     yield "weights", fit.weights.dtype == np.float32 and fit.weights.ndim == 1 and np.isfinite(fit.weights).all()

@@ -91,7 +91,7 @@ class TrainingRun:
     def result(self, verbose: bool) -> Estimator:
         trainer, folder, seed = self.trainer, self.folder, self.settings.seed
         if folder and self.digest:
-            self.digest.add(self.start, self.settings, *self.feed.signature())
+            self.digest.add(_unlabelled(self.start), self.settings, *self.feed.signature())
             name = self.digest.hash.hexdigest()
             trainer.progress = folder.begin(Checkpoint(name, seed, trainer.progress))
         try:
@@ -127,6 +127,12 @@ class TrainingRun:
                 yield theta, Collection.of(sets.split(), sets.name, per_set=per_set, simulated=True)
 
         return group.first.finished(group, Evaluator(self.settings.engine, self.use_gpu), held_back())
+
+
+def _unlabelled(estimator: Estimator) -> Estimator:
+    """Labels act on a run only through the order of its data, so a checkpoint does not depend on their record."""
+    fit = estimator.trained
+    return replace(estimator, fit=replace(fit, inputs=replace(fit.inputs, axes=None, x_names=None)))
 
 
 def _sample(blocks: Iterable[Block]) -> list[Block]:

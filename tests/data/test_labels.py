@@ -366,6 +366,17 @@ def test_numbered_channels_are_names_and_not_positions():
         ne.estimate(estimator, Z[0].assign_coords(band=Z.band + 1))
 
 
+@pytest.mark.parametrize("labels", [[11, 12, 1], [12345678, 12345679, 12345680], [850.0, 500.0, 92.5]])
+def test_numbers_that_are_not_space_or_time_are_names(labels):
+    Z = xr.DataArray(RNG.normal(size=(80, 4, 3)), {"id": labels}, ("set", "replicate", "id"))
+    plain, estimator = (quick(nn.mlp(), **fixed(THETA, form)) for form in (Z.values, Z))
+    expected = ne.estimate(plain, Z[0].values)
+    assert_allclose(ne.estimate(plain, Z[0]), expected)
+    assert_allclose(ne.estimate(estimator, Z[0, :, [1, 0, 2]]), expected)
+    with pytest.raises(ValueError, match="has the labels"):
+        ne.estimate(estimator, Z[0].assign_coords(id=Z.id + 1))
+
+
 def test_members_that_read_labels_differently_make_no_ensemble():
     with pytest.raises(ValueError, match="differ in their labels"):
         ne.Ensemble([on_grid(y=np.arange(5)), on_grid(y=-np.arange(5))])
@@ -499,3 +510,8 @@ def test_a_data_set_that_cannot_be_used_is_nan_counted_and_explained(kind, reaso
     result = ne.estimatemap(estimator, field, X=covariates[None])
     assert_allclose(result[0], expected, atol=1e-5)
     assert result.status.values.tolist() == [[0, 0, status, 0]] and reason in capsys.readouterr().out
+
+
+def test_a_wrong_sample_size_is_an_error_at_once_even_on_dask():
+    with pytest.raises(ValueError, match="m = 50, outside the trained range of 10 to 10"):
+        ne.estimate(quick(), xr.DataArray(np.zeros((3, 50)), dims=("site", "replicate")).chunk(site=1))

@@ -57,6 +57,9 @@ class TorchNetwork:
         self._vector = self._tensor(weights.copy())
         self._moments = self._vector.new_zeros(2, len(weights))
         self._steps = 0
+        self._weights_changed()
+
+    def _weights_changed(self) -> None:
         self._still = Interpreter(self._views(self._vector))
 
     def _tensor(self, array: NDArray) -> Tensor:
@@ -71,6 +74,7 @@ class TorchNetwork:
 
     def set_weights(self, weights: NDArray[np.float32]) -> None:
         self._vector.copy_(self._tensor(weights.copy()))
+        self._weights_changed()
 
     def optimiser(self) -> NDArray[np.float32]:
         return np.append(self._moments.cpu().numpy(), np.float32(self._steps))
@@ -157,6 +161,7 @@ class TorchNetwork:
                 (gradient,) = torch.autograd.grad(loss.mean(), vector)
             self._adam(gradient, rate)
             losses.append(loss.detach())
+        self._weights_changed()
         return _total(losses)
 
     def _adam(self, gradient: Tensor, rate: float) -> None:

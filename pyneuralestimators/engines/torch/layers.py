@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -34,10 +34,11 @@ CLAMP = 1.9
 
 @dataclass
 class Interpreter:
-    """One pass through a network. It is a training pass if it has a generator for dropout."""
+    """Runs a network at one value of its weights. It is in training if it has a generator for dropout."""
 
     arrays: Sequence[Tensor]
     generator: torch.Generator | None = None
+    _flipped: dict[int, Tensor] = field(default_factory=dict)
 
     def __call__(self, node: Node, x: Tensor) -> Tensor:
         y = getattr(self, node["type"])(node, x)
@@ -58,7 +59,9 @@ class Interpreter:
         if any(map(any, node["pad"])):
             x = F.pad(x, [end for ends in node["pad"] for end in ends])
         bias = None if node["bias"] is None else self.arrays[node["bias"]]
-        return _convolve(x, self.arrays[node["weight"]], bias, stride=node["stride"][::-1])
+        if node["weight"] not in self._flipped:
+            self._flipped[node["weight"]] = _flipped(self.arrays[node["weight"]])
+        return _correlate(x, self._flipped[node["weight"]], bias, stride=node["stride"][::-1])
 
     def NormalisedConv(self, node: Node, x: Tensor) -> Tensor:
         N, _, *grid = x.shape
@@ -67,7 +70,7 @@ class Interpreter:
         kernel = weight.exp() * (torch.arange(weight[0].numel(), device=x.device) != weight[0].numel() // 2).view_as(
             weight[0]
         )
-        total, count = (_convolve(part, kernel, None, padding="same") for part in (z, w))
+        total, count = (_correlate(part, _flipped(kernel), None, padding="same") for part in (z, w))
         residual = z - total / (count + self.arrays[node["bias"]].exp().view(-1, *[1] * len(grid)))
         return (residual * residual * (w * count / (count + 1))).reshape(N, -1, *grid)
 
@@ -162,9 +165,13 @@ class Interpreter:
         return u
 
 
-def _convolve(x: Tensor, kernel: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
-    """A true convolution, as in Flux. torch's is a cross-correlation, hence the flip."""
-    return getattr(F, f"conv{x.ndim - 2}d")(x, kernel.flip(tuple(range(2, x.ndim))), bias, **options)
+def _flipped(kernel: Tensor) -> Tensor:
+    """Flux has true convolutions, and torch has cross-correlations."""
+    return kernel.flip(tuple(range(2, kernel.ndim)))
+
+
+def _correlate(x: Tensor, kernel: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
+    return getattr(F, f"conv{x.ndim - 2}d")(x, kernel, bias, **options)
 
 
 def _normal(x: Tensor) -> Tensor:
