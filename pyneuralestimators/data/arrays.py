@@ -90,6 +90,8 @@ def numbers(value: Any, name: str) -> NDArray:
     if is_tensor(value):
         return value.detach().cpu().double().numpy()
     if is_list_of_arrays(value):
+        if any(map(is_labelled, value)):
+            raise TypeError(f"{name} is a list of labelled parts, whose labels would be lost; join them with concat")
         return _stacked([numbers(part, name) for part in value], name)
 
     array = np.asanyarray(value.compute() if is_dask(value) else value)

@@ -148,11 +148,10 @@ class Axis:
         """
         if self.positions is None:
             return np.arange(len(self.labels))
+        stored = np.arange(len(self.positions))
         if (np.diff(self.positions) < 0).all():
-            to_sort = upright and (on_grid or self.directed)
-        else:
-            to_sort = self.directed
-        return np.argsort(self.positions, kind="stable") if to_sort else np.arange(len(self.positions))
+            return stored[::-1] if upright and (on_grid or self.directed) else stored
+        return np.argsort(self.positions, kind="stable") if self.directed else stored
 
     def order_like(self, trained: Axis, shifts: bool, name: str) -> NDArray[np.int64]:
         """The order that makes it agree with ``trained``. If it ``shifts``, its positions may start anywhere."""

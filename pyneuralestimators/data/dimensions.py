@@ -105,11 +105,11 @@ def over_data_sets(Z: Any, dims: Any, shared: Sequence[Any], K: int | None, name
         return [dim for dim in free if dim not in named(Z, dims)]
     if set(shared) & set(free):
         return [dim for dim in free if dim in shared]
-    candidates = [dim for dim in free if Z.sizes[dim] == K]
+    candidates = [dim for dim in free if K in (None, Z.sizes[dim])]
     candidates = [dim for dim in candidates if dim not in (rows_and_columns(free) or ())] or candidates
     if len(candidates) != 1:
         raise ShapeError(
-            f"cannot tell which dimension of {name}, {dict(Z.sizes)}, runs over the {K} data sets; "
+            f"cannot tell which dimension of {name}, {dict(Z.sizes)}, runs over the data sets; "
             f"call the replicates' dimension {REPLICATE!r}, and name the data's with dims=(...)"
         )
     return candidates
@@ -149,9 +149,39 @@ def labels_along(Z: Any, axis: int) -> Axis | None:
     along = [name for name, coordinate in coordinates.items() if coordinate.dims == (dim,)]
     candidates = [name for name in along if name == dim] or [name for name in along if is_spatial(name)]
     if len(candidates) != 1:
-        return None
+        return _from_mesh(coordinates, dim)
     coordinate = coordinates[candidates[0]]
     return Axis.of(candidates[0], coordinate.values, coordinate.attrs)
+
+
+def _from_mesh(coordinates: Any, dim: Any) -> Axis | None:
+    """From latitudes or longitudes that run over both axes of a grid. A curved grid gives only its direction."""
+    meshes = [name for name, values in coordinates.items() if values.ndim == 2 and dim in values.dims]
+    names = rows_and_columns(meshes) or meshes
+    for name in names:
+        mesh = coordinates[name]
+        other = next(own for own in mesh.dims if own != dim)
+        if rows_and_columns([name, other]) is None or mesh.dtype.kind not in "iuf":
+            continue
+        lines = [Axis.of(name, line, mesh.attrs) for line in mesh.transpose(other, dim).values[[0, -1]]]
+        if lines[0].equals(lines[1]):
+            return lines[0]
+        signs = np.unique(np.sign(np.diff([line.positions for line in lines])))
+        if len(signs) == 1 and abs(signs[0]) == 1:
+            return Axis.of(name, signs[0] * np.arange(mesh.sizes[dim]), {"units": "cells"})
+    return None
+
+
+def is_turned(table: Any, geometry: Geometry) -> bool:
+    """Whether a table that holds a grid has names for its index and columns that are the wrong way round."""
+    names = [index.name for index in table.axes]
+    wanted = rows_and_columns(names)
+    trained = list(geometry.dims or ())
+    if set(trained) == set(names):
+        wanted = trained
+    elif wanted and rows_and_columns(trained) == trained[::-1]:
+        wanted = wanted[::-1]
+    return table.ndim == geometry.rank == 2 and wanted == names[::-1]
 
 
 def orders(Z: Any, geometry: Geometry, rank: int, name: str, checked: bool = True) -> tuple[list[Any], Axes]:

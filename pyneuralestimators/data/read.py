@@ -81,12 +81,24 @@ class _Request:
     dims: Any
     several: bool
     checked: bool
-    theta: Any
+    theta: Given | None
 
     @property
     def looped(self) -> tuple[Any, ...]:
         """The dimensions that the parameters run over."""
-        return _row_dims(self.theta)
+        return _row_dims(self.theta.value) if self.theta else ()
+
+    @property
+    def count(self) -> int | None:
+        """The number of data sets, if the shape of the parameters shows it."""
+        if self.theta is None:
+            return None
+        theta = self.theta.value
+        if self.theta.shared and (np.ndim(theta) < 2 or len(theta) == 1):
+            return None
+        if is_xarray(theta) and PARAMETER in theta.dims:
+            return int(theta.size // theta.sizes[PARAMETER])
+        return next(iter(np.shape(theta)), None)
 
 
 def _row_dims(theta: Any) -> tuple[Any, ...]:
@@ -117,7 +129,7 @@ def read(
     """
     if theta is not None:
         theta = replace(theta, value=as_array(theta.value, theta))
-    request = _Request(geometry, name, dims, several, checked, theta and theta.value)
+    request = _Request(geometry, name, dims, several, checked, theta)
     data = _data_sets(Z, request)
 
     givens = {key: _given(key, value, geometry) for key, value in per_set.items() if value is not None}
@@ -268,6 +280,8 @@ def _rows_of_list(Z: Sequence[Any], K: int, looped: Sequence[Any]) -> Rows:
 
 def in_order(Z: Any, geometry: Geometry, rank: int, name: str, checked: bool = True) -> tuple[Any, Axes]:
     """An xarray or a pandas object whose last ``rank`` axes are in the order of training, and their labels."""
+    if is_pandas(Z) and dimensions.is_turned(Z, geometry):
+        Z = Z.T
     if geometry.shape is not None and not geometry.fits(Z.shape[Z.ndim - rank :]):
         return Z, (None,) * rank  # Its shape is refused next, which says more than its labels would.
     order, axes = dimensions.orders(Z, geometry, rank, name, checked and geometry.shape is not None)
@@ -278,15 +292,12 @@ def _from_pandas(Z: Any, request: _Request) -> Data:
     """The rows are replicates. If those are numbers, each column is a data set."""
     geometry, name = request.geometry, request.name
     if not geometry.rank and Z.ndim == 2 and (Z.shape[1] > 1 or request.several):
+        if request.count == len(Z) != Z.shape[1]:
+            raise ShapeError(f"the rows of a table are replicates, but {name} has one for each data set; transpose it")
         data = _from_numbers(numbers(Z, name).T, request)
         return replace(data, rows=Rows.of_index(Z.columns), source=Z, replicates=Z.index)
     if not geometry.rank and Z.ndim == 2:
         Z = Z.iloc[:, 0]
-    if Z.ndim == geometry.rank == 2 and None not in (Z.index.name, Z.columns.name):
-        import xarray as xr
-
-        data = _from_xarray(xr.DataArray(Z), request)
-        return replace(data, source=None)
 
     rank = min(geometry.rank, Z.ndim)
     Z, _ = in_order(Z, geometry, rank, name, request.checked)
@@ -298,7 +309,7 @@ def _from_xarray(Z: Any, request: _Request) -> Data:
     """The dimensions that are neither the replicates' nor those of a replicate run over the data sets."""
     geometry, name = request.geometry, request.name
     if geometry.shape is None:
-        looped = dimensions.over_data_sets(Z, request.dims, request.looped, _count(request.theta), name)
+        looped = dimensions.over_data_sets(Z, request.dims, request.looped, request.count, name)
         dims = dimensions.grid_first(Z, looped, request.dims, geometry.ndim)
     else:
         dims = dimensions.replicate_dims(Z, geometry, request.dims, request.looped)
@@ -320,13 +331,6 @@ def _from_xarray(Z: Any, request: _Request) -> Data:
     if REPLICATE in Z.dims:
         return Data(unloaded(Z, name), rows, geometry, name, Z, Z.indexes.get(REPLICATE))
     return Data(np.expand_dims(unloaded(Z, name), len(rows.shape)), rows, geometry, name, Z)
-
-
-def _count(theta: Any) -> int | None:
-    """The number of rows that the parameters seem to have."""
-    if is_xarray(theta):
-        return theta.size // theta.sizes.get(PARAMETER, 1) if PARAMETER in theta.dims else len(theta)
-    return next(iter(np.shape(theta)), None)
 
 
 def guesses(Z: Any, known: Geometry, dims: Any = None, theta: Any = None) -> Iterator[Geometry]:

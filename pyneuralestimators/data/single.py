@@ -16,7 +16,7 @@ from .axes import rows_and_columns
 from .dimensions import REPLICATE, Geometry
 from .pairing import like
 from .read import in_order
-from .tables import PARAMETER, Given, column_names, default_names, table
+from .tables import PARAMETER, Given, as_array, column_names, default_names, table
 
 DRAW = "draw"
 
@@ -54,7 +54,12 @@ class OneSet:
     @classmethod
     def read(cls, Z: Any, shape: tuple[int, ...], ndim: int = 0) -> OneSet:
         """``shape`` is that of a replicate, whose first ``ndim`` axes are an even grid."""
-        given = Z = tidied(Z)
+        Z = tidied(Z)
+        if is_pandas(Z) and dimensions.is_turned(Z, Geometry(shape)):
+            import xarray as xr
+
+            Z = xr.DataArray(Z)
+        given = Z
         if not is_labelled(Z) or Z.ndim < len(shape):
             return cls(numbers(Z, "Z"), given, Z)
         if is_xarray(Z):
@@ -100,7 +105,7 @@ class Draws:
     @classmethod
     def read(cls, draws: Any, names: Any = None) -> Draws:
         """Draws that have ``names`` are put in that order, and any others are given them."""
-        draws = tidied(draws)
+        draws = as_array(draws) if isinstance(draws, Mapping) else tidied(draws)
         names = None if names is None else checks.names("parameter_names", names)
         if not is_labelled(draws):
             values = np.asarray(numbers(draws, "draws"), dtype=np.float64)
@@ -141,6 +146,8 @@ class Draws:
             if self.values.ndim not in (2, 3) or self.values.shape[-2] <= self.values.shape[-1]:
                 raise ValueError(f"draws must be shaped (N, d) or (K, N, d), with N > d; got {self.values.shape}")
             return np.moveaxis(np.quantile(self.values, probs, axis=-2), 0, -1)
+        if DRAW not in self.labelled.dims:
+            raise ValueError(f"draws must have a dimension {DRAW!r}; got {self.labelled.dims}")
         ((dim, labels),) = axis.items()
         result = self.labelled.quantile(probs, DRAW, skipna=False).rename(quantile=dim).transpose(..., dim)
         kept = {name: values for name, values in self.labelled.coords.items() if DRAW not in values.dims}

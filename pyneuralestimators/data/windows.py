@@ -71,8 +71,9 @@ def _as_xarray(field: Any, geometry: Geometry) -> tuple[xr.DataArray, Any]:
     dims = list(geometry.dims or [*("x", "yx", "zyx")[geometry.ndim - 1], *channels])
     if not is_pandas(field):
         return xr.DataArray(values, dims=dims), dims
-    if values.ndim == 2 and None not in (field.index.name, field.columns.name):
-        return xr.DataArray(field.astype(float)), None
+    if dimensions.is_turned(field, geometry):
+        field, values = field.T, values.T
+    dims = [index.name or dim for dim, index in zip(dims, field.axes, strict=True)]
     coords = {dim: index.rename(dim) for dim, index in zip(dims, field.axes, strict=True) if not is_count(index)}
     return xr.DataArray(values, coords, dims), dims
 

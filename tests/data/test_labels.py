@@ -234,6 +234,11 @@ def test_the_columns_of_tables_are_matched_in_training_and_after_it(tmp_path):
     assert_array_equal(weights(**fixed(THETA, mixed)), weights(**fixed(THETA, PAIRS)))
 
 
+def test_labels_that_would_be_lost_in_a_nested_list_are_refused():
+    with pytest.raises(TypeError, match="join them with concat"):
+        ne.estimate(on_tables(), [[pd.Series(pair, ["v", "u"]) for pair in PAIRS[0]]], X[:1])
+
+
 class Frame:
     """All that we ask of another library's table, such as one of polars."""
 
@@ -258,6 +263,8 @@ def test_each_column_of_numbers_is_a_data_set_with_its_label():
     assert ne.bootstrap(estimator, table, B=4).sizes == {"station": 3, "draw": 4, "parameter": 1}
     truths = ne.assess(estimator, pd.Series({"z": 1.0, "x": -1.0, "y": 0.0}), table).estimates
     assert_allclose(truths["estimate"], result.loc[list("zxy"), "θ1"], atol=1e-6)
+    with pytest.raises(ValueError, match="rows of a table are replicates"):
+        ne.assess(estimator, [[-1], [0], [1]], table.T)
     for one in (table["y"], table[["y"]]):
         assert_allclose(ne.estimate(estimator, one), result.loc["y"], atol=1e-6)
     assert_allclose(ne.estimate(estimator, [table[["x"]], table["y"]]), result[:2], atol=1e-6)
@@ -290,6 +297,22 @@ def test_a_field_is_turned_the_way_of_training(rows, columns, tmp_path):
 def test_along_a_plain_array_the_coordinates_increase():
     estimator = on_grid()
     assert_allclose(ne.estimate(estimator, grid()[::-1, ::-1]), ne.estimate(estimator, FIELD), atol=1e-6)
+
+
+def test_coordinates_of_two_dimensions_give_the_direction():
+    rows, columns = np.indices((5, 5))
+    estimator = on_grid()
+    for bend in (0, 0.1):
+        coords = {"lat": (("y", "x"), rows + bend * columns**2), "lon": (("y", "x"), columns - bend * rows)}
+        field = xr.DataArray(FIELD, coords, ("y", "x"))
+        assert_allclose(ne.estimate(estimator, field[::-1, ::-1].T), ne.estimate(estimator, FIELD), atol=1e-6)
+
+
+def test_a_grid_in_a_table_is_read_by_the_names_of_its_index_and_columns():
+    estimator, table, model = on_grid(), grid().to_pandas().T[::-1], models.GaussianProcess((5, 5), spacing=(1, 0.1))
+    for found in (ne.estimate(estimator, [table]), ne.estimatemap(estimator, table, verbose=False)):
+        assert_allclose(np.ravel(found), ne.estimate(estimator, FIELD), atol=1e-6)
+    assert model.loglikelihood(0.3, table) == pytest.approx(model.loglikelihood(0.3, FIELD))
 
 
 def test_an_estimator_whose_file_has_no_record_reads_a_field_as_it_is_stored():

@@ -333,3 +333,31 @@ def test_graph_networks():
     for given in (data[0], pd.DataFrame(data[0], columns=sites.index).iloc[:, ::-1]):
         assert_allclose(jl.estimate(estimator, jl.spatialgraph(sites, given, k=4, r=1)), expected, atol=1e-6)
     assert jl.estimate(estimator, jl.spatialgraph([S, S[:7]], [data[0], data[1, :, :7]])).shape == (2, 1)
+
+
+def test_labels_of_training_are_matched_here_too():
+    def tables(Z, columns=("u", "v")):
+        return [pd.DataFrame(z, columns=["u", "v"])[list(columns)] for z in Z]
+
+    X = pd.DataFrame(np.random.default_rng(0).random((256, 2)), columns=["p", "q"])
+    start = jl.eval(DEEPSET.format(2, 18, 2))
+    options = {"X_train": X[:192], "X_val": X[192:], "epochs": 1, **QUIET}
+    plain = jl.train(start, **FIXED, **options)
+    backwards = {"Z_train": tables(Z[:192]), "Z_val": tables(Z[192:], "vu"), "X_val": X[192:][["q", "p"]]}
+    estimator = jl.train(start, **FIXED | options | backwards)
+    assert_array_equal(weights(estimator), weights(plain))
+    expected = jl.estimate(plain, Z[:3], X[:3].to_numpy())
+    for function in (jl.estimate, ne.estimate):
+        assert_allclose(function(estimator, tables(Z[:3], "vu"), X[:3][["q", "p"]]), expected, atol=1e-6)
+    with pytest.raises(ValueError, match="has the labels"):
+        jl.estimate(estimator, pd.DataFrame(Z[0], columns=["u", "w"]), X[:1])
+
+
+def test_a_field_is_turned_and_a_table_of_stations_has_a_data_set_in_each_column():
+    gridded = jl.eval("DeepSet(Chain(Conv((2, 2), 1 => 3, tanh), Flux.flatten), Dense(18 => 2))")
+    field = xr.DataArray(Z[:6, 0].reshape(3, 4), {"lat": [1, 2, 3], "lon": [5, 6, 7, 8]})
+    assert_allclose(jl.estimate(gridded, field[::-1].T), directly(gridded, [field.values[None]], 2)[0], atol=1e-6)
+    scalar = jl.eval(DEEPSET.format(1, 16, 2))
+    found = ne.estimate(scalar, pd.DataFrame(Z[:3, :, 0].T, columns=list("abc")))
+    assert found.index.tolist() == list("abc")
+    assert_allclose(found, directly(scalar, Z[:3, :, :1]), atol=1e-6)
