@@ -15,7 +15,7 @@ from . import __version__, engines
 from .engines.julia import environment as julia_environment
 
 PROBES = {
-    "julia": "from pyneuralestimators.engines.julia_engine import has_cuda; print('cpu' + ', cuda' * has_cuda())",
+    "julia": "from pyneuralestimators.engines.julia.engine import has_cuda; print('cpu' + ', cuda' * has_cuda())",
     "torch": "import torch; print('cpu' + ', cuda' * torch.cuda.is_available())",
 }
 

@@ -165,4 +165,6 @@ class _Model:
         values = to_numpy(theta)
         if values is None:
             raise TypeError("a Python simulator needs the parameters as a matrix")
-        return values.T if is_live(self.form) else in_form_of(self.form, values.T, self.reader.record.names)
+        if self.form is None or is_live(self.form):
+            return values.T
+        return in_form_of(self.form, values.T, self.reader.record.names)

@@ -171,7 +171,7 @@ def test_errors_and_ctrl_c_in_a_simulator_arrive_as_they_are(capfd):
         with pytest.raises(error):
             jl.train(jl.eval(POINT), sampler, lambda theta, rng, fail=fail: fail(), **QUIET)
         signal.signal(signal.SIGINT, handler)
-    with pytest.raises(ValueError, match="reads as 1 data sets for 33"):
+    with pytest.raises(ValueError, match="33 parameter vectors for 1 data sets"):
         jl.train(jl.eval(POINT), sampler, lambda theta, rng: simulator(theta, rng)[:, 0], K=64, **QUIET)
 
 
@@ -197,8 +197,8 @@ def test_assess_gives_upstreams_table_and_matches_labels(trained):
     assert_allclose(table["truth"], theta.T.ravel())
 
     coords = {"set": list("uvwxyz"), "parameter": ["a", "b"]}
-    shuffled = xr.DataArray(theta, coords).isel(set=[3, 0, 5, 1, 2, 4], parameter=[1, 0]).T
-    labelled = xr.DataArray(data, {"set": coords["set"]}, ["set", "replicate", "variable"])
+    shuffled = xr.DataArray(theta, coords).isel(parameter=[1, 0]).T
+    labelled = xr.DataArray(data, {"set": coords["set"]}, ["set", "replicate", "variable"])[[3, 0, 5, 1, 2, 4]]
     for parameters, given in ((shuffled, labelled), (pd.DataFrame(theta[:, ::-1], columns=["b", "a"]), data)):
         pd.testing.assert_frame_equal(jl.assess(trained, parameters, given).estimates, table.drop(columns="estimator"))
     for one in (theta[0], pd.Series({"b": theta[0, 1], "a": theta[0, 0]})):

@@ -44,7 +44,7 @@ def test_an_estimator_or_a_bare_deepset_trains_as_in_r(masked):
     Z = ne.encodedata(ne.removedata(Z, 0.2, 0)) if masked else Z
     source = CONVOLUTIONS.format(1 + masked) + ("" if masked else "estimator = PointEstimator(deepset)")
     estimator = quick(ne.juliaeval(source), **fixed(theta, Z), epochs=5)
-    assert estimator.network.source == source
+    assert estimator.network.source.removeprefix("using GraphNeuralNetworks\n") == source  # Another test loads that.
     assert np.abs(ne.estimate(estimator, Z) - theta).mean() < 0.07
     assert_allclose(directly(ne.juliaestimator(estimator), Z[:3], 2), ne.estimate(estimator, Z[:3]), atol=1e-5)
 
