@@ -60,7 +60,7 @@ def bounds(bounds: Any) -> tuple[tuple[float, float], ...]:
     raise ValueError(f"bounds must have a pair (lower, upper), with lower < upper, for each parameter; got {bounds!r}")
 
 
-def settle(instance: object, **fields: Any) -> None:
+def set_fields(instance: object, **fields: Any) -> None:
     """Store checked fields on a frozen dataclass."""
     for name, value in fields.items():
         object.__setattr__(instance, name, value)

@@ -51,29 +51,29 @@ class Censoring(Encoding):
         if (self.tau is None) == (self.threshold is None):
             raise ValueError("Censoring takes either tau, a level of the ranks, or threshold, on the data's own scale")
         rule = self.rule or ("joint" if self.ranked else "componentwise")
-        checks.settle(self, rule=checks.choice("rule", rule, ("joint", "componentwise")))
+        checks.set_fields(self, rule=checks.choice("rule", rule, ("joint", "componentwise")))
         checks.choice("side", self.side, ("below",) if self.ranked else ("below", "above"))
         if self.ranked:
-            self._settle_tau()
+            self._read_tau()
         else:
-            self._settle_threshold()
+            self._read_threshold()
 
-    def _settle_tau(self) -> None:
+    def _read_tau(self) -> None:
         ends = np.atleast_1d(np.asarray(self.tau, dtype=float))
         if ends.shape not in ((1,), (2,)) or not 0 <= ends[0] <= ends[-1] < 1:
             raise ValueError(f"tau must be a number or a range (low, high) within [0, 1); got {self.tau!r}")
-        checks.settle(self, tau=tuple(ends.tolist()) if ends[0] < ends[-1] else float(ends[0]))
+        checks.set_fields(self, tau=tuple(ends.tolist()) if ends[0] < ends[-1] else float(ends[0]))
 
-    def _settle_threshold(self) -> None:
+    def _read_threshold(self) -> None:
         given = as_array(self.threshold)
         values = numbers(given, "threshold").astype(np.float64)
         if values.ndim > 1 or not np.isfinite(values).all():
             raise ValueError(f"threshold must be a finite number, or one for each component; got {self.threshold}")
         if not values.ndim:
-            checks.settle(self, threshold=float(values))
+            checks.set_fields(self, threshold=float(values))
             return
         found = table(Given(given, "threshold", self.components), Rows.plain())
-        checks.settle(self, threshold=tuple(map(float, found.values)), components=found.names or self.components)
+        checks.set_fields(self, threshold=tuple(map(float, found.values)), components=found.names or self.components)
 
     def __repr__(self) -> str:
         if self.ranked:

@@ -82,6 +82,7 @@ class _Request:
     several: bool
     checked: bool
     theta: Given | None
+    per_set: Mapping[str, Any]
 
     @property
     def looped(self) -> tuple[Any, ...]:
@@ -129,7 +130,7 @@ def read(
     """
     if theta is not None:
         theta = replace(theta, value=as_array(theta.value, theta))
-    request = _Request(geometry, name, dims, several, checked, theta)
+    request = _Request(geometry, name, dims, several, checked, theta, per_set)
     data = _data_sets(Z, request)
 
     givens = {key: _given(key, value, geometry) for key, value in per_set.items() if value is not None}
@@ -242,7 +243,7 @@ def _from_list(Z: Sequence[Any], request: _Request) -> Data:
             raise ValueError(f"data set {k} of {name} is empty")
         if not geometry.fits(z.shape[1:]):
             raise ShapeError(f"data set {k} of {name} has replicates of shape {z.shape[1:]}, not {first.shape[1:]}")
-    return Data(arrays, _rows_of_list(Z, len(arrays), request.looped), geometry, name)
+    return Data(arrays, _rows_of_list(Z, len(arrays), request), geometry, name)
 
 
 def _listed(z: Any, request: _Request, name: str) -> tuple[list[NDArray], _Request]:
@@ -269,13 +270,17 @@ def _listed(z: Any, request: _Request, name: str) -> tuple[list[NDArray], _Reque
     return arrays, replace(request, geometry=found, dims=None if geometry.shape is None else request.dims)
 
 
-def _rows_of_list(Z: Sequence[Any], K: int, looped: Sequence[Any]) -> Rows:
-    """Items that were selected from one xarray keep their label, by which the parameters can be paired with them."""
-    if len(looped) != 1 or len(Z) != K or not all(is_xarray(z) and looped[0] in z.coords for z in Z):
+def _rows_of_list(Z: Sequence[Any], K: int, request: _Request) -> Rows:
+    """Items that were selected from one xarray keep their label, by which other arguments can be paired with them."""
+    if len(Z) != K or not all(map(is_xarray, Z)):
+        return Rows.plain(K)
+    dims = {*request.looped, *(dim for value in request.per_set.values() for dim in _row_dims(value))}
+    selected = [dim for dim in dims if all(dim in z.coords and dim not in z.dims for z in Z)]
+    if len(selected) != 1:
         return Rows.plain(K)
     import pandas as pd
 
-    return Rows((K,), tuple(looped), (pd.Index([z[looped[0]].values[()] for z in Z]),))
+    return Rows((K,), tuple(selected), (pd.Index([z[selected[0]].values[()] for z in Z]),))
 
 
 def in_order(Z: Any, geometry: Geometry, rank: int, name: str, checked: bool = True) -> tuple[Any, Axes]:

@@ -64,3 +64,17 @@ def in_form_of(template: Any, values: NDArray, names: Sequence[str] | None) -> A
 def split_output(output: Any) -> tuple[Any, Any]:
     """The data and ``X`` from a simulator, which may return the data alone."""
     return output if isinstance(output, tuple) and len(output) == 2 else (output, None)
+
+
+def model_order(function: Any, names: Sequence[str] | None) -> list[int] | None:
+    """If ``function`` is the method of a model that has the parameters ``names`` in another order, that order."""
+    own = getattr(getattr(function, "__self__", None), "parameter_names", None)
+    if own is None or names is None or tuple(own) == tuple(names) or sorted(own) != sorted(names):
+        return None
+    return [list(names).index(name) for name in own]
+
+
+def for_model(function: Any, theta: NDArray, names: Sequence[str] | None) -> NDArray:
+    """A copy of the estimates ``theta``, in the order that ``function`` takes them in."""
+    order = model_order(function, names)
+    return theta.copy() if order is None else theta[..., order]

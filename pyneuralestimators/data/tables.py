@@ -157,7 +157,7 @@ def as_array(value: Any, given: Given | None = None) -> Any:
 
 
 def _is_record(value: Any) -> bool:
-    return is_labelled(value) or isinstance(value, Mapping) or hasattr(value, "_asdict")
+    return (is_labelled(value) and value.ndim > 0) or isinstance(value, Mapping) or hasattr(value, "_asdict")
 
 
 def _from_mapping(columns: Mapping[Any, Any]) -> Any:
@@ -204,7 +204,8 @@ def _from_numbers(values: NDArray, given: Given, sets: Rows | None) -> Table:
 
 
 def _from_pandas(frame: Any, given: Given, sets: Rows | None) -> Table:
-    if frame.ndim == 1 and _is_one_vector(len(frame), frame.index, given, sets):
+    is_column = frame.ndim == 2 or (len(frame) == 1 and frame.name in (given.names or ()))
+    if not is_column and _is_one_vector(len(frame), frame.index, given, sets):
         labels = frame.index if len(frame) > 1 or isinstance(frame.index[0], str) else None
         return _named(numbers(frame, given.name), Rows.plain(), labels)
     if frame.ndim == 1:
@@ -237,7 +238,9 @@ def _column_dim(array: Any, given: Given, sets: Rows | None) -> Any:
     if not free or (len(free) == 1 and array.ndim > 1):
         return next(iter(free), None)
     if array.ndim == 1:
-        return free[0] if _is_one_vector(len(array), array.indexes.get(free[0]), given, sets) else None
+        labels = array.indexes.get(free[0])
+        is_one_row = len(array) == 1 and (labels is None or labels[0] not in (given.names or ()))
+        return None if is_one_row or not _is_one_vector(len(array), labels, given, sets) else free[0]
     if array.ndim > 2:
         raise ShapeError(
             f"{given.name} has the dimensions {array.dims}, but the data sets run over {sets and sets.dims}"
@@ -266,15 +269,11 @@ def _named(values: Any, rows: Rows, labels: Any) -> Table:
 
 
 def _check_shape(found: Table, given: Given, sets: Rows | None) -> None:
-    K, d = sets and sets.count, given.columns
-    if found.values.ndim == 2 and found.names is None:
-        rows, columns = found.values.shape
-        unexpected = rows != (K or rows) or columns != (d or columns) or (not K and not d and rows < columns)
-        shared = given.shared and rows == 1 and columns == (d or columns)
-        if unexpected and not shared and columns == (K or columns) and rows == (d or rows):
-            raise ShapeError(
-                f"{given.name} has the shape {found.values.shape}, which is R's d × K layout; transpose it to (K, d)"
-            )
+    d = given.columns
+    if found.values.ndim == 2 and found.names is None and _is_transposed(found.values.shape, given, sets):
+        raise ShapeError(
+            f"{given.name} has the shape {found.values.shape}, which is R's d × K layout; transpose it to (K, d)"
+        )
     columns = found.values.shape[-1]
     if d is not None and columns != d:
         named = f", one for each of {tuple(given.names)}" if given.names else ""
@@ -282,6 +281,16 @@ def _check_shape(found: Table, given: Given, sets: Rows | None) -> None:
             f"{given.name} must be shaped (K, {d}), as this takes {d} columns of {given.name}{named}; "
             f"got {found.values.shape}"
         )
+
+
+def _is_transposed(shape: tuple[int, int], given: Given, sets: Rows | None) -> bool:
+    K, d = None if sets is None else sets.count, given.columns
+    rows, columns = shape
+    if K is None and d is None:
+        return rows < columns
+    has_enough_rows = K in (None, rows) or (given.shared and rows == 1)
+    fits = has_enough_rows and d in (None, columns)
+    return not fits and K in (None, columns) and d in (None, rows)
 
 
 def check_count(found: Table, given: Given, K: int | None) -> None:

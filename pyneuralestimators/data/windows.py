@@ -14,7 +14,7 @@ from .. import checks
 from . import dimensions
 from .arrays import is_dask, is_pandas, is_xarray, numbers, tidied, unloaded
 from .axes import is_count, is_longitude
-from .dimensions import REPLICATE, Geometry
+from .dimensions import Geometry
 from .read import Data, read
 from .sets import block_values
 
@@ -93,7 +93,7 @@ def _sliding(values: Any, axes: Sequence[int], window: tuple[int, ...], steps: S
 
 def _centres(name: Any, coordinate: xr.Variable, sizes: dict[Any, int], starts: dict[Any, slice]) -> xr.Variable:
     """A coordinate at the middle of each window. One that is not a number or a date is that of the cell before."""
-    for dim in set(coordinate.dims) & set(sizes) - {REPLICATE}:
+    for dim in set(coordinate.dims) & set(sizes):
         size = sizes[dim]
         first = np.arange(coordinate.sizes[dim] - size + 1)[starts[dim]]
         middle = coordinate.isel({dim: first + (size - 1) // 2}).data

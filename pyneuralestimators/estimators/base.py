@@ -147,7 +147,7 @@ class Estimator(Group):
             bounds = checks.bounds(bounds)
         if bounds and names and len(bounds) != len(names):
             raise ValueError(f"bounds has {len(bounds)} pairs for the {len(names)} parameters {names}")
-        checks.settle(self, bounds=bounds, parameter_names=names)
+        checks.set_fields(self, bounds=bounds, parameter_names=names)
         combined(self.encoding)
 
     def _unwrap(self, inner: Estimator, given: dict[str, Any]) -> None:
@@ -161,13 +161,13 @@ class Estimator(Group):
         for name in (field.name for field in fields(self) if field.init and field.name != "network"):
             own = getattr(inner, name)
             if name not in given:
-                checks.settle(self, **{name: own})
+                checks.set_fields(self, **{name: own})
             elif inner.network.has_head and name not in shared and not np.array_equal(given[name], own):
                 raise ValueError(f"the Julia source fixes {name}={own!r}; change it there")
         names = given.get("parameter_names")
         if "bounds" not in given and inner.bounds and names is not None and set(names) == set(inner.names):
-            checks.settle(self, bounds=dict(zip(inner.names, inner.bounds, strict=True)))
-        checks.settle(self, network=inner.network)
+            checks.set_fields(self, bounds=dict(zip(inner.names, inner.bounds, strict=True)))
+        checks.set_fields(self, network=inner.network)
 
     # What it is
 

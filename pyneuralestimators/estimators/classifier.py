@@ -39,7 +39,7 @@ class ModelClassifier(Estimator):
         models = checks.names("models", self.models) if len(self.models) else ()
         if len(models) < 2:
             raise ValueError(f"models must name two models or more; got {models}")
-        checks.settle(self, models=models)
+        checks.set_fields(self, models=models)
 
     @property
     def names(self) -> tuple[str, ...]:

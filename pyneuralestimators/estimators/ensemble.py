@@ -33,7 +33,7 @@ class Ensemble(Group):
                     raise ValueError(
                         f"members 0 and {k} of the ensemble differ in their {what}: {first[what]} and {value}"
                     )
-        checks.settle(self, members=members)
+        checks.set_fields(self, members=members)
 
     @property
     def parameter_names(self) -> Sequence[str] | None:

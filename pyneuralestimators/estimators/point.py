@@ -39,7 +39,7 @@ class tanhloss:
     k: float
 
     def __post_init__(self) -> None:
-        checks.settle(self, k=checks.positive("k", self.k))
+        checks.set_fields(self, k=checks.positive("k", self.k))
 
     def __call__(self, estimate: ArrayLike, truth: ArrayLike) -> NDArray[np.float64]:
         return np.tanh(np.abs(np.subtract(estimate, truth)) / self.k)

@@ -94,7 +94,7 @@ class PosteriorEstimator(Drawn):
         super().__post_init__()
         checks.choice("q", self.q, FAMILIES)
         for name in ("num_components", "num_coupling_layers"):
-            checks.settle(self, **{name: checks.integer(name, getattr(self, name))})
+            checks.set_fields(self, **{name: checks.integer(name, getattr(self, name))})
 
     @property
     def family(self) -> Mixture | Flow:

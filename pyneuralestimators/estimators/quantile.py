@@ -40,7 +40,7 @@ class QuantileEstimator(Estimator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.settle(self, probs=checks.levels(self.probs, self._count))
+        checks.set_fields(self, probs=checks.levels(self.probs, self._count))
 
     @property
     def levels(self) -> tuple[float, ...]:

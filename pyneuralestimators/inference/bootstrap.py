@@ -15,7 +15,7 @@ from .. import checks
 from ..data.read import read
 from ..data.resampling import Copier, replications, resampler
 from ..data.sets import Collection, Sets
-from ..data.simulators import split_output
+from ..data.simulators import for_model, split_output
 from ..data.single import DRAW
 from ..estimators import Ensemble, Estimator
 from ..evaluation import Call, Options
@@ -68,6 +68,7 @@ def bootstrap(
 def _simulating(call: Call, simulator: Callable[..., Any], centres: NDArray) -> Copier:
     """Simulates at the estimate of each data set."""
     takes_m = "m" in inspect.signature(simulator).parameters
+    centres = for_model(simulator, centres, call.first.names)
 
     def copier(k: int, one: Sets, count: int, rng: np.random.Generator) -> Collection:
         m, name = len(one.rows), "the simulator's output"

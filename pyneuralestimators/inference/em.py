@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from .. import checks
 from ..data.arrays import ShapeError, gaps_as_nan, is_list_of_data_sets
 from ..data.bounds import read_bounds
+from ..data.simulators import for_model
 from ..data.single import as_trained, completions
 from ..data.tables import Given, Rows, table, vector
 from ..evaluation import Options
@@ -113,7 +114,7 @@ def EM(
         for iteration in range(1, niterations + 1):
             if not active:
                 break
-            _maximise(step, active, lambda run: run.complete(simulateconditional, nsims), limits, names)
+            _maximise(step, active, lambda run: run.complete(simulateconditional, nsims, names), limits, names)
             if tolerance > 0 or iteration > niterations - nconsecutive:
                 for run in active:
                     run.judge(burnin, tolerance, nconsecutive)
@@ -167,11 +168,11 @@ class _Run:
         self.streak, self.converged = 0, False
         self.replicate_ndim: int | None = None
 
-    def complete(self, simulateconditional: ConditionalSimulator, nsims: int) -> Array:
+    def complete(self, simulateconditional: ConditionalSimulator, nsims: int, names: Any) -> Array:
         """The E-step, with checks of what the simulator returns."""
         where = f"for {self.name} at theta = {self.path[-1]}"
         try:
-            drawn = simulateconditional(self.Z, self.path[-1].copy(), self.rng, nsims)
+            drawn = simulateconditional(self.Z, for_model(simulateconditional, self.path[-1], names), self.rng, nsims)
         except Exception as error:
             error.add_note(f"raised by simulateconditional {where}")
             raise

@@ -16,7 +16,7 @@ from ..data.layout import join_weights
 from ..data.scaling import Affine
 from ..data.sets import Collection
 from ..engines import JuliaNetwork
-from ..engines.julia.engine import upstream
+from ..engines.julia.engine import upstream_estimator
 from ..engines.julia.runtime import call
 from ..estimators import Ensemble, Estimator, PointEstimator, PosteriorEstimator
 from ..estimators.base import Group, accepted, kinds
@@ -80,7 +80,7 @@ def juliaestimator(estimator: Estimator | Ensemble) -> Any:
     for member in group.members:
         plan = built(member, "julia", use_gpu=False).plan  # Building it checks that it answers as it was trained to.
         weights, compress = folded(member, plan)
-        value = upstream(plan, weights, statistics=True)
+        value = upstream_estimator(plan, weights, statistics=True)
         members.append(call("compressed", value, member.trained.link.bounds.astype(np.float32)) if compress else value)
     return members[0] if group is group.first else call("ensemble", *members)
 
@@ -119,7 +119,7 @@ def loadstate(
         member = _fitted(member, state.arrays[j * size : (j + 1) * size], inputs.unscaled())
         network = built(member, "julia", use_gpu=False)
         loaded.append(with_probe(member, network))
-        networks.append(upstream(network.plan, member.trained.weights))
+        networks.append(upstream_estimator(network.plan, member.trained.weights))
     state.check_settings(State.of(tuple(networks)))
     return loaded[0] if group is group.first else Ensemble(loaded)
 

@@ -83,7 +83,7 @@ class Dense(Layer):
     activation: str = "identity"
 
     def __post_init__(self) -> None:
-        checks.settle(self, width=checks.integer("width", self.width), activation=_activation(self.activation))
+        checks.set_fields(self, width=checks.integer("width", self.width), activation=_activation(self.activation))
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         if len(shape) > 1:
@@ -110,7 +110,7 @@ class Conv(Layer):
 
     def __post_init__(self) -> None:
         kernel = _sizes("kernel", self.kernel)
-        checks.settle(
+        checks.set_fields(
             self,
             kernel=kernel,
             channels=checks.integer("channels", self.channels),
@@ -152,7 +152,9 @@ class NormalisedConv(Layer):
     channels: int
 
     def __post_init__(self) -> None:
-        checks.settle(self, kernel=_sizes("kernel", self.kernel), channels=checks.integer("channels", self.channels))
+        checks.set_fields(
+            self, kernel=_sizes("kernel", self.kernel), channels=checks.integer("channels", self.channels)
+        )
         if not all(k % 2 for k in self.kernel):
             raise ValueError(f"the kernel of NormalisedConv must have odd sizes; got {self.kernel}")
 
@@ -174,7 +176,7 @@ class _Pool(Layer):
     def __post_init__(self) -> None:
         kernel = _sizes("kernel", self.kernel)
         stride = kernel if self.stride is None else _sizes("stride", self.stride, len(kernel))
-        checks.settle(self, kernel=kernel, stride=stride)
+        checks.set_fields(self, kernel=kernel, stride=stride)
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         grid = self._slide(shape, self.kernel, _sizes("stride", self.stride))
@@ -218,7 +220,7 @@ class BatchNorm(Layer):
     activation: str = "identity"
 
     def __post_init__(self) -> None:
-        checks.settle(self, activation=_activation(self.activation))
+        checks.set_fields(self, activation=_activation(self.activation))
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         rules = {"bias": "zeros", "scale": "ones", "mean": "zeros", "variance": "ones"}
@@ -234,7 +236,7 @@ class LayerNorm(Layer):
     eps: float = field(default=1e-10, metadata=checks.OPTIONAL)
 
     def __post_init__(self) -> None:
-        checks.settle(self, activation=_activation(self.activation), eps=checks.positive("eps", self.eps))
+        checks.set_fields(self, activation=_activation(self.activation), eps=checks.positive("eps", self.eps))
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         node = {"type": "LayerNorm", "shape": shape, "activation": self.activation, "eps": self.eps}
@@ -250,7 +252,7 @@ class Dropout(Layer):
     def __post_init__(self) -> None:
         if not 0 <= self.p < 1:
             raise ValueError(f"p must lie in [0, 1); got {self.p!r}")
-        checks.settle(self, p=float(self.p))
+        checks.set_fields(self, p=float(self.p))
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         return {"type": "Dropout", "p": self.p}, shape
@@ -268,7 +270,7 @@ class ResidualBlock(Layer):
     stride: int = 1
 
     def __post_init__(self) -> None:
-        checks.settle(
+        checks.set_fields(
             self,
             kernel=_sizes("kernel", self.kernel),
             channels=checks.integer("channels", self.channels),
@@ -298,7 +300,7 @@ class _Container(Layer):
 
     def __init__(self, *layers: Layer) -> None:
         _check_parts(self, layers)
-        checks.settle(self, layers=layers)
+        checks.set_fields(self, layers=layers)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.layers))})"
@@ -353,7 +355,7 @@ class DeepSet(Layer):
         _check_parts(self, (self.psi, self.phi))
         checks.choice("aggregate", self.aggregate, ("mean", "sum", "maximum", "logmean"))
         names = (self.S,) if isinstance(self.S, str) else self.S
-        checks.settle(self, S=tuple(checks.choice("S", name, STATISTICS) for name in names))
+        checks.set_fields(self, S=tuple(checks.choice("S", name, STATISTICS) for name in names))
 
     def parts(self) -> Iterator[Layer]:
         yield self

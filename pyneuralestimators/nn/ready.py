@@ -42,8 +42,8 @@ class cnn(_ReadyMade):
     width: int = 64
 
     def __post_init__(self) -> None:
-        checks.settle(self, channels=checks.integer("channels", self.channels, 2))
-        checks.settle(self, width=checks.integer("width", self.width))
+        checks.set_fields(self, channels=checks.integer("channels", self.channels, 2))
+        checks.set_fields(self, width=checks.integer("width", self.width))
         if self.ndim not in (None, 1, 2, 3):
             raise ValueError(f"ndim must be 1, 2 or 3; got {self.ndim!r}")
 
@@ -81,7 +81,7 @@ class mlp(_ReadyMade):
     depth: int = 3
 
     def __post_init__(self) -> None:
-        checks.settle(self, width=checks.integer("width", self.width), depth=checks.integer("depth", self.depth))
+        checks.set_fields(self, width=checks.integer("width", self.width), depth=checks.integer("depth", self.depth))
 
     def expand(self, inputs: Inputs, outputs: int) -> DeepSet:
         psi = Chain(*[Dense(self.width, "relu")] * (self.depth - 1), Dense(self.width, "abs2"))

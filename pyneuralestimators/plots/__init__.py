@@ -7,7 +7,7 @@ from .diagnostics import plotdiagnostics
 from .distributions import plotcorner, plotdistribution
 from .estimates import plotestimates
 from .fields import plotfields, plotmap
-from .progress import plotiterates, plotrisk
+from .histories import plotiterates, plotrisk
 
 __all__ = [
     "plotchi",

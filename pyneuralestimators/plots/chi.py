@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from .. import checks
 from ..data.tables import parameters, vector
-from ..models.extremes.pairs import empirical_chi, levels
+from ..models.extremes.pairs import empirical_chi, probabilities
 from .canvas import Canvas, colour
 
 
@@ -30,7 +30,8 @@ def plotchi(
     """
     if not callable(getattr(model, "chi", None)):
         raise TypeError(f"plotchi takes a model with a method chi(theta, u), such as models.HW(); got {model!r:.80}")
-    u, (low, high) = np.sort(levels(np.linspace(0.5, 0.99, 50) if u is None else u), axis=None), checks.levels(probs, 2)
+    u = np.sort(probabilities(np.linspace(0.5, 0.99, 50) if u is None else u), axis=None)
+    low, high = checks.levels(probs, 2)
     names = getattr(model, "parameter_names", None)
     if np.squeeze(theta).ndim > 1:
         raise ValueError(f"theta must be one parameter vector, (d,); got {np.shape(theta)}. Pass several as draws=")

@@ -17,7 +17,7 @@ from ..io import files
 from ..io.archive import StrPath
 from ..nn.base import Network
 from ..seeds import Stream, stream
-from .checkpoint import Folder
+from .checkpoint import RunFolder
 from .feeds import Bound, Feed, Fixed, Simulated, Simulation
 from .fit import TrainingRun
 from .loop import Settings
@@ -135,7 +135,7 @@ def train(
         return Simulated(reader, how, settings.batchsize, seed)
 
     def run_for(j: int, path: StrPath | None) -> TrainingRun:
-        folder = None if path is None else Folder(path, overwrite)
+        folder = None if path is None else RunFolder(path, overwrite)
         own = int(stream(settings.seed, Stream.MEMBER, j).integers(2**63))
         if folder and folder.found and seed is None:
             own = folder.found.seed

@@ -39,7 +39,7 @@ class Digest:
             self.hash.update(array.tobytes())
 
 
-class Folder:
+class RunFolder:
     """Holds ``checkpoint.npz``, and at the end ``estimator.npz`` and ``loss_per_epoch.csv``."""
 
     def __init__(self, path: StrPath, overwrite: bool) -> None:

@@ -13,9 +13,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.arrays import copied, indexed
+from ..data.arrays import copied, indexed, is_labelled
 from ..data.sets import Collection, Sets, block_values
-from ..data.simulators import in_label_order, split_output
+from ..data.simulators import in_label_order, model_order, split_output
+from ..data.tables import as_array
 from ..seeds import Stream, stream
 from . import workers
 from .reader import TrainingReader
@@ -158,6 +159,7 @@ class Simulated:
         self.theta = self.theta_val = None
         self.K, self.K_val = how.K, how.K_val
         if how.sampler is None:
+            self._check_order(how.theta_train)
             self.theta = reader.for_simulator(how.theta_train, "theta_train")
             self.theta_val = reader.for_simulator(how.theta_val, "theta_val")
             self.K, self.K_val = len(self.theta), len(self.theta_val)
@@ -231,10 +233,22 @@ class Simulated:
         for i, (size, end) in enumerate(zip(sizes, itertools.accumulate(sizes), strict=True)):
             if self.how.sampler:
                 drawn = self.how.sampler(size, stream(self.seed, *theta_key, i))
+                self._check_order(drawn)
                 drawn = self.reader.for_simulator(drawn, "the sampler's output", size)
             else:
                 drawn = indexed(theta, rows[end - size : end], 0)
             yield in_label_order(drawn), stream(self.seed, *Z_key, i)
+
+    def _check_order(self, theta: Any) -> None:
+        """Parameters with no labels must mean the same to the estimator as to a model that draws or takes them."""
+        names = self.reader.estimator.names
+        for bound in filter(None, (self.how.sampler, self.how.simulator)):
+            order = model_order(bound.function, names)
+            if order is not None and not is_labelled(as_array(theta)):
+                raise ValueError(
+                    f"the estimator has the parameters {names}, but the model has them in the order "
+                    f"{tuple(names[j] for j in order)}; give the estimator the model's parameter_names"
+                )
 
     def _simulate(
         self, tasks: Iterator[Task], names: Iterator[str], n_jobs: int | None

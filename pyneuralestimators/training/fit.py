@@ -18,7 +18,7 @@ from ..estimators.base import G
 from ..estimators.build import with_probe
 from ..evaluation import Evaluator
 from ..seeds import Stream, stream
-from .checkpoint import Checkpoint, Digest, Folder
+from .checkpoint import Checkpoint, Digest, RunFolder
 from .feeds import Block, Feed
 from .loop import Settings, Trainer, prepared_block
 from .start import initialised
@@ -28,7 +28,7 @@ class TrainingRun:
     """It makes one pass over all the data at hand as it is set up, so that bad input costs no training."""
 
     def __init__(
-        self, feed: Feed, settings: Settings, folder: Folder | None, standardise: bool, use_gpu: bool | None
+        self, feed: Feed, settings: Settings, folder: RunFolder | None, standardise: bool, use_gpu: bool | None
     ) -> None:
         self.feed, self.settings, self.folder, self.use_gpu = feed, settings, folder, use_gpu
         given = feed.reader.estimator

@@ -17,7 +17,7 @@ from toys import fixed, normal_mean, normal_prior, quick
 
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
-from pyneuralestimators.training.feeds import Simulated, Simulation
+from pyneuralestimators.training.feeds import Bound, Simulated, Simulation
 from pyneuralestimators.training.reader import TrainingReader
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyneuralestimators.ExtrapolationWarning", "ignore:training did not")
@@ -101,7 +101,7 @@ def test_a_simulator_may_keep_the_labels_of_shuffled_parameters_or_count_anew(an
 
     theta = pd.DataFrame({"mu": np.random.default_rng(0).normal(size=K)}).sort_values("mu")
     schedule = {"K": 0, "K_val": 0, "n_jobs": 1, "Z_refresh": 1, "theta_refresh": 1, "keep": True}
-    how = Simulation(simulator=simulator, sampler=None, theta_train=theta, theta_val=theta, **schedule)
+    how = Simulation(simulator=Bound(simulator, (), {}), sampler=None, theta_train=theta, theta_val=theta, **schedule)
     feed = Simulated(TrainingReader(ne.PointEstimator(nn.mlp()), None), how, 64, 1)
     blocks = [*feed.validation(), *next(epochs := feed.epochs(range(1, 2)))]
     epochs.close()
@@ -131,6 +131,35 @@ def test_one_named_vector_goes_wherever_a_vector_does():
     plt.close("all")
     unnamed = xr.DataArray(theta, {"parameter": ["θ1", "θ2"]})[::-1]  # As an estimator with no names gives them.
     assert model.chi(unnamed) == model.chi(theta)
+
+
+def test_a_model_gets_estimates_in_its_own_order():
+    calls = []
+
+    class Model(models.GaussianProcess):
+        def _parameters(self, theta):
+            calls.append(super()._parameters(theta))
+            return calls[-1]
+
+    model = Model((5, 5), range=(0.01, 0.4), nugget=(2, 3))
+    bounds = dict(zip(model.parameter_names[::-1], model.bounds[::-1], strict=True))
+    backwards = ne.PointEstimator(nn.cnn(), bounds=bounds)
+    with pytest.raises(ValueError, match=r"the model has them in the order \('range', 'nugget'\)"):
+        quick(backwards, sampler=model.prior, simulator=lambda theta, rng: pytest.fail("it was called"))
+    estimator = quick(
+        backwards, sampler=lambda K, rng: named(model.prior(K, rng), model.parameter_names), simulator=model.simulate
+    )
+    ne.bootstrap(estimator, 2 * FIELD, B=2, simulator=model.simulate)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        ne.EM(ne.removedata(2 * FIELD, 0.2, 0), estimator, model.simulateconditional, [2.5, 0.2], niterations=2)
+    assert all((theta[:, 0] <= 0.4).all() and (theta[:, 1] >= 2).all() for theta in calls)
+
+
+def test_single_values_are_not_mistaken_for_names():
+    model, estimate = models.GaussianProcess((3, 3)), xr.DataArray([3.0, 0.2], {"parameter": ["x", "y"]})
+    for one in (pd.Series([0.2], ["run 7"], name="range"), xr.DataArray([0.2], {"set": [7]})):
+        assert_array_equal(model.simulate(one, 0), model.simulate(0.2, 0))
+    assert models.W().chi(list(estimate)) == models.W().chi([3, 0.2])
 
 
 def test_names_that_fit_nothing_are_refused():
@@ -212,6 +241,7 @@ def test_the_items_of_a_list_keep_the_label_that_they_were_selected_by():
     theta, covariates = by_set(THETA[:5], Z.set, "parameter"), by_set(X[:5], Z.set, "x")
     table = ne.assess(on_tables(), theta, list(Z)[::-1], covariates).estimates
     assert_allclose(table["estimate"], ne.estimate(on_tables(), PAIRS[:5], X[:5]).T.ravel(), atol=1e-6)
+    assert_allclose(ne.estimate(on_tables(), list(Z)[::-1], covariates)[::-1].T.ravel(), table["estimate"], atol=1e-6)
 
 
 def test_blocks_follow_the_labels_of_the_replicates():

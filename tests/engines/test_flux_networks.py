@@ -110,7 +110,7 @@ def test_outputs_and_gradients_are_upstreams(name):
     sets = jl.layouts(list(Z), estimator.fit.inputs.ndim)
 
     def outputs(weights, training):
-        return np.array(jl.in_mode(julia_engine.upstream(plan, weights.astype("f4")), sets, training), float)
+        return np.array(jl.in_mode(julia_engine.upstream_estimator(plan, weights.astype("f4")), sets, training), float)
 
     assert_allclose(ne.estimate(estimator, Z), outputs(weights, False), atol=1e-5)
 

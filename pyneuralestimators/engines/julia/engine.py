@@ -18,7 +18,7 @@ from .runtime import JuliaError, call, in_project
 STEPS = "PYNEURALESTIMATORS_JULIA_STEPS"
 
 
-def upstream(plan: Plan, weights: NDArray[np.float32], statistics: bool = False) -> Any:
+def upstream_estimator(plan: Plan, weights: NDArray[np.float32], statistics: bool = False) -> Any:
     """Upstream's estimator with these weights."""
     source = plan.summary["network"].original() if "network" in plan.summary else None
     return call("estimator_from", estimator_text(plan, statistics), source, weights)
@@ -53,7 +53,7 @@ class FluxNetwork:
         self.device, move = find_device(use_gpu)
         steps = os.environ.get(STEPS) or ("fast" if self.device == "cpu" else "upstream")
         fast = checks.choice(STEPS, steps, ("fast", "upstream")) == "fast"
-        self._net = call("Network", upstream(plan, weights), move, fast)
+        self._net = call("Network", upstream_estimator(plan, weights), move, fast)
 
     @property
     def fast(self) -> bool:

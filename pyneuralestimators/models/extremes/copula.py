@@ -14,7 +14,7 @@ from ...data.bounds import read_bounds
 from ...data.tables import is_vector
 from ..base import Model, SampleSize, sample_sizes
 from .likelihood import CensoredLikelihood, Rule
-from .pairs import levels, paired_levels
+from .pairs import paired_probabilities, probabilities
 from .quadrature import TINY, Array, level_interpolation, log_hazard, solve
 
 Box = tuple[tuple[float, float], ...]
@@ -85,7 +85,7 @@ class Copula(Model, ABC):
         """χ(u) = P(U₁ > u, U₂ > u) / (1 − u), shaped ``(K, len(u))``, or without ``u`` its limit χ, shaped ``(K,)``."""
         if u is None:
             return self._each(theta, self._chi)
-        return self._each(theta, self._chi_at, levels(u))
+        return self._each(theta, self._chi_at, probabilities(u))
 
     def eta(self, theta: ArrayLike) -> Array:
         """η, shaped ``(K,)``: P(U₁ > u, U₂ > u) is (1 − u)^(1/η) times a slowly varying factor."""
@@ -107,7 +107,7 @@ class Copula(Model, ABC):
 
     def marginal_quantile(self, theta: ArrayLike, u: ArrayLike) -> Array:
         """F⁻¹(u) on the model's own scale, shaped ``(K, *u.shape)``."""
-        return self._each(theta, lambda p, u: self._to_model(p, self._quantile(p, u)), levels(u))
+        return self._each(theta, lambda p, u: self._to_model(p, self._quantile(p, u)), probabilities(u))
 
     def cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
         """The copula C(u₁, u₂). ``u1`` and ``u2`` broadcast, and the K axis comes before their shape."""
@@ -116,7 +116,7 @@ class Copula(Model, ABC):
             survivor = self._survivor(p, self._quantile(p, u1), self._quantile(p, u2))
             return np.clip(u1 + u2 - 1 + survivor, 0, np.minimum(u1, u2))
 
-        return self._each(theta, cdf, *paired_levels(u1, u2))
+        return self._each(theta, cdf, *paired_probabilities(u1, u2))
 
     def conditional_cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
         """∂C/∂u₁ = P(U₂ ≤ u₂ | U₁ = u₁), shaped as in ``cdf``."""
@@ -125,11 +125,11 @@ class Copula(Model, ABC):
             t1, log_f1 = self._locate(p, u1)
             return np.clip(self._conditional(p, t1, self._quantile(p, u2), log_f1), 0, 1)
 
-        return self._each(theta, conditional, *paired_levels(u1, u2))
+        return self._each(theta, conditional, *paired_probabilities(u1, u2))
 
     def density(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
         """The copula density c(u₁, u₂), shaped as in ``cdf``."""
-        return np.exp(self._each(theta, self._log_copula, *paired_levels(u1, u2)))
+        return np.exp(self._each(theta, self._log_copula, *paired_probabilities(u1, u2)))
 
     def loglikelihood(self, theta: ArrayLike, Z: ArrayLike, tau: float = 0.0, rule: Rule = "joint") -> Array:
         """The log-likelihood ``(K,)`` of the ranks of ``Z`` ``(n, 2)``, censored at ``tau`` as in :func:`mle`."""

@@ -12,7 +12,7 @@ from ...data.single import OneSet
 from .quadrature import Array
 
 
-def levels(u: ArrayLike, name: str = "u") -> Array:
+def probabilities(u: ArrayLike, name: str = "u") -> Array:
     """Read probabilities, which must lie strictly between 0 and 1."""
     values = numbers(u, name).astype(np.float64)
     outside = ~((values > 0) & (values < 1))
@@ -21,8 +21,8 @@ def levels(u: ArrayLike, name: str = "u") -> Array:
     return values
 
 
-def paired_levels(u1: ArrayLike, u2: ArrayLike) -> tuple[Array, Array]:
-    return levels(u1, "u1"), levels(like(u2, u1, ("u2", "u1")), "u2")
+def paired_probabilities(u1: ArrayLike, u2: ArrayLike) -> tuple[Array, Array]:
+    return probabilities(u1, "u1"), probabilities(like(u2, u1, ("u2", "u1")), "u2")
 
 
 def uniform_ranks(Z: ArrayLike) -> Array:
@@ -54,5 +54,5 @@ def empirical_chi(Z: ArrayLike, u: ArrayLike) -> Array:
         >>> empirical_chi([[1, 10], [2, 30], [3, 20], [4, 40]], [0.5, 0.75])
         array([0.5, 1. ])
     """
-    smaller, u = np.sort(uniform_ranks(Z).min(axis=1)), levels(u)
+    smaller, u = np.sort(uniform_ranks(Z).min(axis=1)), probabilities(u)
     return (1 - np.searchsorted(smaller, u, side="right") / len(smaller)) / (1 - u)

@@ -12,7 +12,7 @@ from ...data.arrays import gaps_as_nan
 from ...data.single import OneSet
 from ...data.tables import is_vector
 from ..base import Model, SampleSize, sample_sizes
-from . import circulant, iterative, kriging, symmetry
+from . import circulant, conjugate_gradients, kriging, symmetric_blocks
 from .covariance import MAX_SMOOTHNESS, Array, Covariance, Grid
 
 Parameter = float | tuple[float, float]
@@ -155,7 +155,7 @@ class GaussianProcess(Model):
         """Fill each ``out[k]``, shaped ``(m, H, W)``, with mean-zero fields of covariance ``covariances[k]``."""
         grid = self._grid
         if grid.cells <= (_SMALL if len(out[0]) >= 10 else _TINY):
-            symmetry.simulate(grid, covariances, out, rng)
+            symmetric_blocks.simulate(grid, covariances, out, rng)
             return
         limit = grid.cells**2 // 16 if grid.cells <= _DENSE else circulant.MAX_TORUS_CELLS
         previous = eigenvalues = None
@@ -165,7 +165,7 @@ class GaussianProcess(Model):
             if eigenvalues is not None:
                 circulant.simulate(eigenvalues, fields, rng)
             elif grid.cells <= _DENSE:
-                symmetry.simulate(grid, [covariance], [fields], rng)
+                symmetric_blocks.simulate(grid, [covariance], [fields], rng)
             else:
                 raise ValueError(
                     f"{covariance} has no valid circulant embedding of up to {limit} cells on a grid of {grid.shape}, "
@@ -201,7 +201,9 @@ class GaussianProcess(Model):
             free = np.zeros((nsims, m, grid.cells))
             if rng is not None:
                 self._draw([covariance], [free.reshape(-1, *self.shape)], rng)
-            misfit = iterative.krige(grid, covariance, gaps, (observed - free[..., ~gaps]).reshape(nsims * m, n))
+            misfit = conjugate_gradients.krige(
+                grid, covariance, gaps, (observed - free[..., ~gaps]).reshape(nsims * m, n)
+            )
             if misfit is not None:
                 return free[..., gaps] + misfit.reshape(nsims, m, -1)
             if grid.cells > _DENSE:
