@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from . import __version__, engines
 from .engines.julia import environment as julia_environment
+from .progress import say
 
 PROBES = {
     "julia": "from pyneuralestimators.engines.julia.engine import has_cuda; print('cpu' + ', cuda' * has_cuda())",
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return doctor() if options.command == "doctor" else setup(options.cuda, options.cuda_runtime, options.graphs)
     except (RuntimeError, ValueError) as error:
-        print(error, file=sys.stderr)
+        say(error, sys.stderr)
         return 1
 
 
@@ -62,9 +63,9 @@ def setup(cuda: bool, runtime: str | None, graphs: bool) -> int:
         attempts = [False]
     for again in attempts:
         julia_environment.install(extra, again)
-        print("Starting Julia, which compiles for some minutes the first time ...", flush=True)
+        say("Starting Julia, which compiles for some minutes the first time ...")
         works, state = _try("julia")
-        print(f"The Julia engine {state}", flush=True)
+        say(f"The Julia engine {state}")
         if works:
             return 0
     return 1
@@ -89,23 +90,23 @@ def _version(package: str) -> str | None:
 
 def doctor() -> int:
     """Succeeds if the engine that would be chosen works."""
-    print(f"pyneuralestimators {__version__}, Python {platform.python_version()}, {platform.platform()}")
-    print(", ".join(f"{name} {_version(name)}" for name in ("numpy", "xarray", "pandas", "juliacall", "juliapkg")))
+    say(f"pyneuralestimators {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    say(", ".join(f"{name} {_version(name)}" for name in ("numpy", "xarray", "pandas", "juliacall", "juliapkg")))
     found, states = julia_environment.find(), {}
     if isinstance(found, str):
         states["julia"] = False, f"is not set up ({found}); run `pyneuralestimators setup`"
     else:
         packages = ("NeuralEstimators", "Flux", "NNlib", "PythonCall", "CUDA", "GraphNeuralNetworks")
         versions = ", ".join(f"{name} {found.packages.get(name, 'absent')}" for name in packages)
-        print(f"Julia {found.julia} at {found.executable}, project {found.project}\n{versions}", flush=True)
+        say(f"Julia {found.julia} at {found.executable}, project {found.project}\n{versions}")
         states["julia"] = _try("julia")
     if _version("torch"):
-        print(f"torch {_version('torch')}", flush=True)
+        say(f"torch {_version('torch')}")
         states["torch"] = _try("torch")
     else:
         states["torch"] = False, "is not installed; install the extra [torch]"
     for engine, (_, state) in states.items():
-        print(f"The {engine} engine {state}")
+        say(f"The {engine} engine {state}")
     chosen = engines.choose(verbose=False)
-    print(f"The default engine is {chosen}.")
+    say(f"The default engine is {chosen}.")
     return int(not states[chosen][0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,6 +43,19 @@ class Options(TypedDict, total=False):
 
 _networks: WeakKeyDictionary[Estimator, dict[tuple[str, bool | None], Forward]] = WeakKeyDictionary()
 _lock = threading.Lock()
+_inherited: list[Forward] = []
+
+
+def _after_fork() -> None:
+    """A forked child builds its own networks. Those of its parent may be on a GPU, and it must not even free them."""
+    global _lock
+    _lock = threading.Lock()
+    _inherited.extend(network for networks in _networks.values() for network in networks.values())
+    _networks.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from .interop.training import train
 from .interop.values import Export, to_numpy, upstream
 from .io import archive
 from .io.archive import StrPath
+from .progress import say
 
 __all__ = [
     "assess",
@@ -82,7 +83,7 @@ def assess(
     parts = {}
     for name, one in named_estimators(estimator, estimator_names):
         if verbose and name:
-            print(f"Running estimator {name}...")
+            say(f"Running estimator {name}...")
         tables = inference.assess_tables(one, parameters, Z, X, dims, **keywords)
         parts[name] = Assessment(*tables, kind=inference.kind_of(one))
     return Assessment.joined(parts)

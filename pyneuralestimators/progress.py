@@ -1,9 +1,16 @@
-"""A progress bar that is one line in a terminal and in a notebook, and a few lines in a log."""
+"""What we print: text on any stream, and a bar that is one line in a terminal or a notebook, and a few in a log."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
+
+
+def say(text: Any, stream: Any = None, end: str = "\n") -> None:
+    """``print``, with a question mark for each character that the stream cannot encode."""
+    stream = stream or sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(str(text).encode(encoding, "replace").decode(encoding), end=end, file=stream, flush=True)
 
 
 class _Cell:

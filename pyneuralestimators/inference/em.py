@@ -118,7 +118,7 @@ def EM(
             if tolerance > 0 or iteration > niterations - nconsecutive:
                 for run in active:
                     run.judge(burnin, tolerance, nconsecutive)
-            shown = {"unfinished": sum(not run.converged for run in active)} if several else {"θ": runs[0].path[-1]}
+            shown = {"unfinished": sum(not run.converged for run in active)} if several else {"theta": runs[0].path[-1]}
             active = [run for run in active if not (run.converged and tolerance > 0)]
             progress.set_postfix(shown, refresh=False)
             progress.update()

@@ -14,6 +14,7 @@ from ..data.sets import Collection, Status
 from ..data.windows import read_windows
 from ..estimators import Ensemble, Estimator
 from ..evaluation import Call, Options
+from ..progress import say
 
 
 def estimatemap(
@@ -61,6 +62,6 @@ def estimatemap(
         little, far = counts.values()
         print(f"{status.size} windows: {little} have too little data, and {far} are unlike the training data.")
         if status.any():
-            print(f"The reasons are {reasons[0]}.")
+            say(f"The reasons are {reasons[0]}.")
     call.warn_of_piles(result.values[status == Status.ESTIMATED])
     return result.assign_attrs(counts)

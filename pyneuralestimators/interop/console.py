@@ -8,12 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..engines.julia.runtime import call
-
-
-def _write(stream: Any, line: str) -> None:
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    stream.write(line.encode(encoding, "replace").decode(encoding))
-    stream.flush()
+from ..progress import say
 
 
 def shown(name: str, *arguments: Any, verbose: bool = True, watch: Callable[[str], None] | None = None) -> Any:
@@ -24,13 +19,13 @@ def shown(name: str, *arguments: Any, verbose: bool = True, watch: Callable[[str
 
     def show_out(line: str) -> None:
         if verbose:
-            _write(sys.stdout, line)
+            say(line, end="")
         if watch:
             watch(line)
 
     def show_error(line: str) -> None:
         if verbose or not line.startswith("[ Info:"):
-            _write(sys.stderr, line)
+            say(line, sys.stderr, end="")
 
     call("supply_missing_import")  # Julia starts before its streams are touched.
     descriptor = os.dup(2)

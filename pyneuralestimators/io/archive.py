@@ -10,6 +10,7 @@ import json
 import math
 import numbers
 import os
+import time
 import types
 import typing
 import uuid
@@ -41,12 +42,21 @@ def replace_file(path: StrPath, write: Callable[[IO[bytes]], Any]) -> None:
             os.fsync(file.fileno())
         if path.exists():
             draft.chmod(path.stat().st_mode)
-        os.replace(draft, path)
+        _rename(draft, path)
     except OSError as error:  # Name the user's file, and not the draft.
         raise (OSError(error.errno, error.strerror, str(path)) if error.errno else error) from None
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Windows refuses while another process has ``path`` open, which a virus scanner does for a moment."""
+    for seconds in (0.02, 0.1, 0.3):
+        with contextlib.suppress(PermissionError):
+            return os.replace(draft, path)
+        time.sleep(seconds)
+    os.replace(draft, path)
 
 
 def encode(value: Any, arrays: list[NDArray], depth: int = 0) -> Any:

@@ -17,7 +17,7 @@ from ..io import files
 from ..io.archive import StrPath
 from ..nn.base import Network
 from ..seeds import Stream, stream
-from .checkpoint import RunFolder
+from .checkpoint import RunFolder, is_whole
 from .feeds import Bound, Feed, Fixed, Simulated, Simulation
 from .fit import TrainingRun
 from .loop import Settings
@@ -155,7 +155,7 @@ def _ensemble(
 ) -> Ensemble:
     """Train each member in turn, in a folder of its own."""
     file = None if savepath is None else Path(savepath, "ensemble.npz")
-    if file and file.exists() and not overwrite:
+    if file and not overwrite and is_whole(file):
         raise FileExistsError(
             f"{str(file)!r} is a finished run; load it, choose another folder, or pass overwrite=True"
         )

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .. import checks
 from ..data.support import Support
 from ..estimators import Estimator
 from ..io import archive, files
@@ -58,7 +61,8 @@ class RunFolder:
     def _taken(self) -> FileExistsError:
         return FileExistsError(
             f"savepath {str(self.path)!r} holds a different run (another estimator, seed, engine, setting or data); "
-            "choose another folder, or pass overwrite=True"
+            "choose another folder, or pass overwrite=True. A simulator with a generator of its own gives other data "
+            "in each run; make it draw from the rng that it is given"
         )
 
     def begin(self, start: Checkpoint) -> Progress:
@@ -70,20 +74,39 @@ class RunFolder:
             raise self._taken()
         for file in (self.checkpoint, self.estimator, self.risks):
             for draft in self.path.glob(f".{file.name}.*.part"):  # Left by a run that was killed as it wrote.
-                draft.unlink()
+                with contextlib.suppress(PermissionError):
+                    draft.unlink()
         now = self.found or start
         untrained = len(now.progress.scores) == 1
-        if untrained or not self.estimator.exists():
-            self.keep(now)
+        if not self.found:
+            archive.write(self.checkpoint, start, TYPES)
+        elif not self.estimator.exists():
+            tempfile.TemporaryFile(dir=self.path).close()
         if untrained:  # These are of the run that was overwritten, even if that was asked for before a kill.
             self.estimator.unlink(missing_ok=True)
             self.risks.unlink(missing_ok=True)
         return now.progress
 
     def keep(self, checkpoint: Checkpoint) -> None:
-        archive.write(self.checkpoint, checkpoint, TYPES)
+        """Training goes on if the file is in use. The checkpoint before stays whole, and the next epoch tries again."""
+        try:
+            archive.write(self.checkpoint, checkpoint, TYPES)
+        except PermissionError as error:
+            checks.warn(f"the checkpoint was not updated, perhaps as another process has it open ({error})")
 
     def finish(self, estimator: Estimator) -> None:
-        if not self.estimator.exists():
-            archive.replace_file(self.risks, estimator.history.to_csv)
+        """Write the results that are absent or damaged."""
+        risks = estimator.history.to_csv().encode()
+        if not self.risks.exists() or self.risks.read_bytes() != risks:
+            archive.replace_file(self.risks, lambda file: file.write(risks))
+        if not is_whole(self.estimator):
             files.save(estimator, self.estimator)
+
+
+def is_whole(path: Path) -> bool:
+    """Whether ``path`` holds an estimator that loads."""
+    try:
+        files.load(path, trust=True)
+    except (FileNotFoundError, ValueError):
+        return False
+    return True

@@ -100,6 +100,8 @@ class TrainingRun:
                 if folder and done.is_integer():
                     folder.keep(Checkpoint(name, seed, trainer.progress))
             result = self.finished(self._probed())
+            if folder:
+                folder.finish(result)
         except BaseException as error:
             if trainer.epoch:
                 error.estimator = self._best()  # type: ignore[attr-defined]
@@ -111,8 +113,6 @@ class TrainingRun:
         scores = trainer.progress.scores
         if not trainer.pretrained and scores[1:].min() >= scores[0]:
             checks.warn("training did not improve on the random initial weights; check learning_rate")
-        if folder:
-            folder.finish(result)
         return result
 
     def finished(self, group: G) -> G:

@@ -204,13 +204,13 @@ def test_a_gpu_that_is_asked_for_and_absent_is_an_error(engine):
 def test_torch_turns_tf32_off_for_its_own_work_and_leaves_the_settings_as_they_were():
     import torch
 
-    from pyneuralestimators.engines.torch.engine import exact_on_gpu
+    from pyneuralestimators.engines.torch.settings import in_float32
 
     def settings():
         cudnn = torch.backends.cudnn
         tf32 = cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
         return tf32, cudnn.deterministic
 
-    with exact_on_gpu():
+    with in_float32("cuda"):
         assert settings() == (False, True)
     assert settings() == (True, False) and torch.backends.cudnn.allow_tf32

@@ -143,3 +143,49 @@ def test_a_kill_as_an_overwrite_begins_does_not_leave_the_old_result(tmp_path, m
     (tmp_path / "estimator.npz").write_bytes(old)
     new = toys.quick(savepath=tmp_path, seed=2)
     np.testing.assert_array_equal(ne.load(tmp_path / "estimator.npz").fit.weights, new.fit.weights)
+
+
+def hold_open(monkeypatch, name, attempts):
+    """As on Windows, where a file that another process has open cannot be replaced."""
+    refusals, rename = iter(range(attempts)), os.replace
+
+    def replace(draft, path):
+        if path.name == name and path.exists() and next(refusals, None) is not None:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        rename(draft, path)
+
+    monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+
+
+def test_a_checkpoint_that_is_open_for_a_moment_is_written_after_it(tmp_path, monkeypatch, recwarn):
+    hold_open(monkeypatch, "checkpoint.npz", 2)
+    toys.quick(savepath=tmp_path)
+    assert epoch_in(tmp_path) == 2 and not recwarn
+
+
+def test_a_checkpoint_that_stays_open_does_not_end_training(tmp_path, monkeypatch):
+    hold_open(monkeypatch, "checkpoint.npz", 10**6)
+    unbroken = toys.quick()
+    for _ in range(2):  # The second call resumes from the checkpoint of the start.
+        with pytest.warns(UserWarning, match="checkpoint was not updated"):
+            toys.quick(savepath=tmp_path)
+        np.testing.assert_array_equal(ne.load(tmp_path / "estimator.npz").fit.weights, unbroken.fit.weights)
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("members", [0, 2])
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-200], lambda data: data[:3000] + b"x" + data[3001:]]
+)
+def test_damaged_results_are_repaired_from_the_checkpoint(tmp_path, members, damage):
+    estimator = ne.Ensemble([ne.PointEstimator(toys.small())] * members) if members else None
+    toys.quick(estimator, savepath=tmp_path)
+    files = [path for path in tmp_path.rglob("*.*") if path.name != "checkpoint.npz"]
+    risks = {path: path.read_text() for path in files if path.suffix == ".csv"}
+    weights = {path: ne.load(path).first.fit.weights for path in files if path.suffix == ".npz"}
+    for path in files:
+        path.write_bytes(damage(path.read_bytes()))
+    toys.quick(estimator, savepath=tmp_path)
+    assert all(path.read_text() == text for path, text in risks.items())
+    assert all(np.array_equal(ne.load(path).first.fit.weights, values) for path, values in weights.items())

@@ -18,6 +18,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from ...progress import say
+
 PACKAGE = Path(__file__).parents[2]
 BUNDLED = "PyNeuralEstimators"
 Packages = Mapping[str, Mapping[str, Any]]
@@ -124,7 +126,7 @@ def install(extra: Packages | None = None, again: bool = False) -> Environment:
             f"{EXE} and {PROJECT} name a Julia environment of your own, but {problem}. "
             "Mend it, or unset both to have one installed"
         )
-    print(f"Installing Julia and its packages, as {problem}. This takes some minutes.", file=sys.stderr, flush=True)
+    say(f"Installing Julia and its packages, as {problem}. This takes some minutes.", sys.stderr)
     _check_network()
     from juliapkg.state import STATE
 
@@ -163,7 +165,7 @@ def _resolve(extra: Packages) -> bool:
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace"
     ) as child:
         for line in child.stdout or ():
-            print(line, end="", file=sys.stderr, flush=True)
+            say(line, sys.stderr, end="")
     return not child.returncode
 
 

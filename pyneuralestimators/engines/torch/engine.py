@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor
 from ...data.layout import Batch
 from ..base import CLIP, Objective, Plan
 from .layers import Interpreter
+from .settings import has_cuda, in_float32
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -29,31 +29,18 @@ class Tensors(NamedTuple):
     equal_m: bool
 
 
-@contextlib.contextmanager
-def exact_on_gpu() -> Iterator[None]:
-    """Convolutions in full float32, by algorithms that repeat. By default cuDNN may use TF32, which is off by 3e-4."""
-    cudnn: Any = torch.backends.cudnn
-    settings: list[tuple[Any, str, Any]] = [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
-    if hasattr(cudnn, "conv"):  # From torch 2.9, which refuses to mix these settings with the earlier ones.
-        settings += [(part, "fp32_precision", "ieee") for part in (cudnn.conv, torch.backends.cuda.matmul)]
-    else:
-        settings += [(part, "allow_tf32", False) for part in (cudnn, torch.backends.cuda.matmul)]
-    with contextlib.ExitStack() as restore:
-        for part, name, value in settings:
-            restore.callback(setattr, part, name, getattr(part, name))
-            setattr(part, name, value)
-        yield
-
-
 class TorchNetwork:
-    """Implements ``base.Trainable``. All the weights are views of one vector, so Adam is a few operations on it."""
+    """Implements ``base.Trainable``. All the weights are views of one vector, so Adam is a few operations on it.
 
+    What makes or changes that vector leaves any ``inference_mode`` of the caller's, whose tensors take no gradients.
+    """
+
+    @torch.inference_mode(False)
     def __init__(self, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> None:
-        cuda = use_gpu is not False and torch.cuda.is_available()
+        cuda = use_gpu is not False and has_cuda()
         if use_gpu and not cuda:
-            raise RuntimeError("use_gpu=True, but torch finds no CUDA device; leave use_gpu out to run on the CPU")
+            raise RuntimeError("use_gpu=True, but torch has no CUDA device to use; leave use_gpu out to run on the CPU")
         self.plan, self.device = plan, "cuda" if cuda else "cpu"
-        self._exact = exact_on_gpu if cuda else contextlib.nullcontext
         self._vector = self._tensor(weights.copy())
         self._moments = self._vector.new_zeros(2, len(weights))
         self._steps = 0
@@ -72,6 +59,7 @@ class TorchNetwork:
     def weights(self) -> NDArray[np.float32]:
         return self._vector.cpu().numpy().copy()
 
+    @torch.inference_mode(False)
     def set_weights(self, weights: NDArray[np.float32]) -> None:
         self._vector.copy_(self._tensor(weights.copy()))
         self._weights_changed()
@@ -79,6 +67,7 @@ class TorchNetwork:
     def optimiser(self) -> NDArray[np.float32]:
         return np.append(self._moments.cpu().numpy(), np.float32(self._steps))
 
+    @torch.inference_mode(False)
     def set_optimiser(self, state: NDArray[np.float32]) -> None:
         self._moments, self._steps = self._tensor(state[:-1].copy()).view(2, -1), int(state[-1])
 
@@ -101,14 +90,14 @@ class TorchNetwork:
             yield Tensors(rows[span], m[sets], X[sets], equal), sets
 
     def evaluate(self, batch: Batch, pooled: bool = False) -> NDArray[np.float32]:
-        with torch.inference_mode(), self._exact():
+        with torch.inference_mode(), in_float32(self.device):
             ((sets, _),) = self._spans(batch, len(batch.m))
             result = self._summaries(self._still, sets, True) if pooled else self._outputs(self._still, sets)
             return result.cpu().numpy()
 
     def conditional(self, summaries: NDArray[np.float32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         assert self.plan.head is not None
-        with torch.inference_mode(), self._exact():
+        with torch.inference_mode(), in_float32(self.device):
             run, head, t, x = self._still, self.plan.head, self._tensor(summaries), self._tensor(values)
             if self.plan.kind == "mixture":
                 log_weight, mean, sd = run.mixture(head, t)
@@ -144,11 +133,12 @@ class TorchNetwork:
         return error.abs() if kind == "absolute" else error * error
 
     def risk(self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int) -> NDArray:
-        with torch.inference_mode(), self._exact():
+        with torch.inference_mode(), in_float32(self.device):
             y, table = self._tensor(target), self._tensor(objective.table)
             spans = self._spans(batch, batchsize)
             return _total([self._loss(self._still, sets, y[span], objective, table) for sets, span in spans])
 
+    @torch.inference_mode(False)
     def train(
         self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int, rate: float, seed: int
     ) -> NDArray:
@@ -156,7 +146,7 @@ class TorchNetwork:
         generator = torch.Generator(self.device).manual_seed(seed)
         vector, losses = self._vector.detach().requires_grad_(), []
         for sets, span in self._spans(batch, batchsize):
-            with torch.enable_grad(), self._exact():
+            with torch.enable_grad(), in_float32(self.device):
                 loss = self._loss(Interpreter(self._views(vector), generator), sets, y[span], objective, table)
                 (gradient,) = torch.autograd.grad(loss.mean(), vector)
             self._adam(gradient, rate)

@@ -99,7 +99,8 @@ class Interpreter:
     def Dropout(self, node: Node, x: Tensor) -> Tensor:
         if self.generator is None:
             return x
-        return x * (torch.rand(x.shape, generator=self.generator, device=x.device) >= node["p"]) / (1 - node["p"])
+        uniform = torch.rand(x.shape, generator=self.generator, dtype=x.dtype, device=x.device)
+        return x * (uniform >= node["p"]) / (1 - node["p"])
 
     def ResidualBlock(self, node: Node, x: Tensor) -> Tensor:
         return torch.relu(self(node["body"], x) + (self(node["shortcut"], x) if node["shortcut"] else x))
