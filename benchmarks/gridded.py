@@ -131,7 +131,7 @@ def gaps() -> None:
     estimator = for_em()
     print(f"Training for EM took {seconds['wide'] + seconds['wide-30']:.0f} s.\n")
     masking = ["Masking, trained on random", "Masking, trained on clouds"]
-    header("Gaps", "Exact median", *masking, "Exact MAP", "EM", "EM to exact MAP", "Converged")
+    header("Gaps", "Exact median", *masking, "Exact MAP", "EM", "EM to exact MAP", "At most", "Converged")
     for pattern, share in (("random", 0.25), ("block", 0.25), ("random", 0.5), ("clouds", 0.5)):
         theta, Z = cases(300, pattern, share)
         posterior = exact.posterior(Z)
@@ -148,6 +148,7 @@ def gaps() -> None:
                 f"{share:.0%}, {pattern}",
                 *errors,
                 np.abs(em.estimate[:, 0] - posterior.map()).mean(),
+                np.abs(em.estimate[:, 0] - posterior.map()).max(),
                 np.mean(em.converged),
             ]
         )

@@ -26,6 +26,7 @@ from .estimators import PointEstimator as PointEstimator
 from .estimators import PosteriorEstimator as PosteriorEstimator
 from .estimators import QuantileEstimator as QuantileEstimator
 from .estimators import RatioEstimator as RatioEstimator
+from .estimators.findings import MisfitWarning as MisfitWarning
 from .estimators.point import tanhloss as tanhloss
 from .inference.bootstrap import bootstrap as bootstrap
 from .inference.em import EM as EM
@@ -46,6 +47,7 @@ from .interop.objects import loadstate as loadstate
 from .interop.objects import savestate as savestate
 from .io.files import load as load
 from .io.files import save as save
+from .plots import checkmodel as checkmodel
 from .plots import plotchi as plotchi
 from .plots import plotconfusion as plotconfusion
 from .plots import plotcorner as plotcorner

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import checks, engines
-from .data import results, support
+from .data import results
 from .data.inputs import Prepared
 from .data.read import Data, read
 from .data.sets import Collection, Sets, Status
+from .data.support import Objection, fill_values
 from .data.tables import Given
 from .engines.base import Forward
 from .estimators.base import Estimator, Group, accepted
 from .estimators.build import built
+from .estimators.findings import Findings
+
+T = TypeVar("T")
 
 ROWS = 2**15
 """The most pairs of a data set and a parameter vector that go through a network at once."""
@@ -66,9 +71,13 @@ class Evaluator:
     use_gpu: bool | None = None
     batchsize: int | None = None
     extrapolate: bool = False
+    findings: Findings | None = None
 
     def unchecked(self) -> Evaluator:
-        return replace(self, extrapolate=True)
+        return replace(self, extrapolate=True, findings=None)
+
+    def one_by_one(self) -> Evaluator:
+        return replace(self, batchsize=1)
 
     def network(self, estimator: Estimator) -> Forward:
         with _lock:
@@ -77,30 +86,48 @@ class Evaluator:
                 networks[key] = built(estimator, self.engine, self.use_gpu)
             return networks[key]
 
-    def prepared(self, estimator: Estimator, sets: Sets) -> tuple[Prepared, NDArray | None]:
-        """The data sets as the network takes them, and their scores if they were checked against training."""
-        fit = estimator.trained
-        largest_m = fit.support.largest_m if fit.support and sets.simulated else np.inf
-        if self.extrapolate:
-            return fit.inputs.prepare(sets, largest_m), None
-        for step in fit.inputs.encoding:
-            step.check_range(sets)
-        prepared = fit.inputs.prepare(sets, largest_m)
-        return prepared, fit.support.check(sets, prepared) if fit.support else None
+    def prepared(self, estimator: Estimator, sets: Sets, start: int = 0) -> tuple[Prepared, NDArray]:
+        """The data sets as the network takes them, checked against training, and their scores for level and spread."""
+        inputs, support = estimator.trained.inputs, estimator.trained.support
+        if not self.extrapolate:
+            for step in inputs.encoding:
+                step.check_range(sets)
+            self._heed(fill_values(sets, inputs, support), sets, start)
+        prepared = inputs.prepare(
+            sets, support.largest_m if support and sets.simulated and self.extrapolate else np.inf
+        )
+        if self.extrapolate or support is None:
+            return prepared, np.zeros(len(sets.m))
+        scores = support.scores(prepared)
+        self._heed(support.objections(sets, prepared, scores), sets, start)
+        return prepared, scores
+
+    def _heed(self, objections: Iterable[Objection], sets: Sets, start: int) -> None:
+        for objection in objections:
+            if objection.status != Status.MISFIT and not (self.findings and self.findings.lenient):
+                sets.refuse(*objection)
+            elif self.findings:
+                self.findings.flag(start, objection.bad, objection.problem, objection.status != Status.MISFIT)
+
+    def blocks(self, data: Collection) -> Iterator[tuple[int, Sets]]:
+        """Each with the position of its first data set. A block's activations take some tens of times its size."""
+        start = 0
+        for sets in data.blocks(self.batchsize or max(data.sets_per_block // 16, 1)):
+            yield start, sets
+            start += len(sets.m)
 
     def __call__(self, estimator: Estimator, data: Collection, pooled: bool = False) -> NDArray[np.float32]:
-        """``Forward.evaluate`` on all of ``data``, a block at a time."""
-        outputs, scores = [], []
-        # A block's activations take some tens of times its size.
-        for sets in data.blocks(self.batchsize or max(data.sets_per_block // 16, 1)):
-            prepared, score = self.prepared(estimator, sets)
-            outputs.append(self.network(estimator).evaluate(prepared.batch, pooled))
+        """``Forward.evaluate`` on all of ``data``. Of an ensemble, the first member scores the data."""
+        outputs, network = [], self.network(estimator)
+        for start, sets in self.blocks(data):
+            prepared, scores = self.prepared(estimator, sets, start)
+            outputs.append(network.evaluate(prepared.batch, pooled))
             overflows = ~np.isfinite(outputs[-1]).all(axis=1)
             sets.refuse(overflows, "makes the network overflow; are its units right?", Status.OUT_OF_RANGE)
-            if score is not None:
-                scores.append(score)
-        if scores:
-            support.warn_of_scores(np.concatenate(scores), data.chosen)
+            if self.findings and self.findings.fit is estimator.fit:
+                self.findings.score(
+                    start, prepared, network.evaluate(prepared.batch) if pooled else outputs[-1], scores
+                )
         return np.concatenate(outputs)
 
     def conditional(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
@@ -145,18 +172,46 @@ class Call:
         if seen and data.source is not None and not self.run.extrapolate:
             seen.check_size(data.values.shape[len(data.rows.shape)], data.name)
 
+    def watching(self, data: Collection, lenient: bool = False) -> Evaluator:
+        """The run, with new findings for ``data``, unless the checks are off."""
+        if self.run.extrapolate:
+            return self.run
+        return replace(self.run, findings=Findings(self.first.trained, self.first.names, len(data), lenient))
+
     def screen(self, sets: Sets) -> None:
         """Refuse the data sets that running the estimator would."""
         for member in self.group.members:
             self.run.prepared(member, sets)
 
+    def checked(self, function: Callable[..., T], data: Collection, *rng: np.random.Generator) -> T:
+        """``function(run, data, *rng)``, with a warning of whatever is doubtful about the data or the result."""
+        run = self.watching(data)
+        result = function(run, data, *rng)
+        if run.findings:
+            run.findings.warn_of_data(data.chosen)
+            run.findings.warn_of_results()
+        return result
+
     def apply(
         self, function: results.Function, data: Data, labels: results.Labels, rng: np.random.Generator | None = None
     ) -> Any:
+        """``checked``, in the shape and with the labels of the data."""
         self.check_size(data)
-        return results.apply(data, function, labels, self.screen, rng)
+        return results.apply(data, functools.partial(self.checked, function), labels, self.screen, rng)
 
-    def warn_of_piles(self, estimates: NDArray) -> None:
-        edges = self.first.trained.edges
-        if edges is not None and not self.run.extrapolate:
-            support.warn_of_piles(estimates, edges, self.first.names)
+    def on_simulations(
+        self, function: Callable[[Evaluator, Collection], T], data: Collection
+    ) -> tuple[T, dict[int, str]]:
+        """``function(run, data)``, and why each data set that was flagged was so.
+
+        A few simulations in thousands are extreme by chance, so they are refused only if most of them would be.
+        """
+        run = self.watching(data, lenient=True)
+        if run.findings is None:
+            return function(run, data), {}
+        result = function(run, replace(data, simulated=True))
+        if 2 * len(run.findings.refused) > len(data):
+            for sets in data.blocks():
+                self.screen(sets)
+        run.findings.warn_of_data()
+        return result, dict(sorted(run.findings.reasons.items()))

@@ -9,6 +9,7 @@
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 
@@ -24,6 +25,7 @@ rng = np.random.default_rng(1)
 # %%
 if path:
     field = xr.open_dataset(path)[variable].squeeze().load()
+    field = ne.removedata(field, 0)  # This removes nothing more, but turns the file's flags and fill values into NaN.
 else:
     strips = models.GaussianProcess((160, 80), spacing=1, smoothness=1).simulate([1, 2, 4], rng)[:, 0]
     values = ne.removedata(290 + 4 * np.hstack(strips), 0.25, rng, pattern="clouds")
@@ -55,6 +57,7 @@ estimator = ne.train(estimator, sampler=model.prior, simulator=simulator, epochs
 # ## The map
 #
 # Tiles lie side by side by default, and a `stride` makes them overlap. A window with too many gaps is NaN.
+# One that does not look like the model keeps its estimate, and is hatched.
 
 # %%
 tiles = ne.estimatemap(estimator, field, dims=field.dims)
@@ -62,6 +65,17 @@ ne.plotmap(tiles).savefig(figures / "maps-tiles.png")
 
 windows = ne.estimatemap(estimator, field, stride=4, dims=field.dims)
 ne.plotmap(windows).savefig(figures / "maps-windows.png")
+
+# %% [markdown]
+# ## Does the model fit?
+#
+# `checkmodel` sets one tile beside simulations at its estimate. We take the first that does not fit, if there is one.
+
+# %%
+status = tiles.status.values
+i, j = np.argwhere(status == (3 if tiles.misfit else 0))[0]
+print(ne.checkmodel(estimator, field.values[16 * i : 16 * (i + 1), 16 * j : 16 * (j + 1)], model.simulate, seed=1))
+plt.savefig(figures / "maps-check.png")
 
 # %% [markdown]
 # ## Filling the gaps

@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 from .. import checks
 from ..data.dimensions import Geometry
 from ..data.read import Data, read
+from ..data.sets import Collection
 from ..data.single import renamed
 from ..data.tables import Given, column_names, default_names, vector
 from ..estimators.base import Columns, Trial
-from ..evaluation import Call, Options, check_options
+from ..evaluation import Call, Evaluator, Options, check_options
 from ..interop.inference import assess_tables, draws_posterior, is_network, kind_of, upstream_options
 from .metrics import summary
 
-TABLES = ("estimates", "runtimes", "samples")
+TABLES = ("estimates", "runtimes", "samples", "flagged")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +47,8 @@ class Assessment:
     samples: pd.DataFrame | None = None
     kind: str = "point"
     """``"point"``, ``"interval"``, ``"quantile"``, ``"posterior"``, ``"ratio"`` or ``"classifier"``; or ``"mixed"``."""
+    flagged: pd.DataFrame | None = None
+    """The k, j and reason of each data set that is unlike the training data. They are assessed like the others."""
 
     @classmethod
     def joined(cls, parts: Mapping[str | None, Assessment]) -> Assessment:
@@ -58,7 +61,7 @@ class Assessment:
             found = {name: part[table] for name, part in parts.items() if part[table] is not None}
             frames = [frame if name is None else frame.assign(estimator=name) for name, frame in found.items()]
             joined.append(pd.concat(frames, ignore_index=True) if frames else None)
-        return cls(joined[0], joined[1], joined[2], kinds.pop() if len(kinds) == 1 else "mixed")
+        return cls(joined[0], joined[1], joined[2], kinds.pop() if len(kinds) == 1 else "mixed", joined[3])
 
     def __getitem__(self, table: str) -> Any:
         if table not in TABLES:
@@ -66,7 +69,10 @@ class Assessment:
         return getattr(self, table)
 
     def _title(self) -> str:
-        return f"Assessment on {len(self.estimates[['k', 'j']].drop_duplicates())} data sets"
+        title = f"Assessment on {len(self.estimates[['k', 'j']].drop_duplicates())} data sets"
+        if self.flagged is None or self.flagged.empty:
+            return title
+        return f"{title}, of which {len(self.flagged[['k', 'j']].drop_duplicates())} are flagged"
 
     def __repr__(self) -> str:
         return f"{self._title()}\n{summary(self).to_string(index=False, float_format='{:.4g}'.format)}"
@@ -147,13 +153,18 @@ def _of_estimator(
     call: Call, theta: Any, Z: Any, X: Any, names: Sequence[str] | None, probs: Any, N: int, seed: Any
 ) -> Assessment:
     data, shown = _read(call, theta, Z, X, names)
-    rng = np.random.default_rng(seed)
-    trial = Trial(data.sets, data.theta, np.array([shown], dtype=object), probs, checks.integer("N", N), rng)
+    labels, N, rng = np.array([shown], dtype=object), checks.integer("N", N), np.random.default_rng(seed)
+
+    def assessed(run: Evaluator, sets: Collection) -> tuple[Columns, NDArray | None]:
+        return call.first.assessed(call.group, run, Trial(sets, data.theta, labels, probs, N, rng))
+
     for member in call.group.members:  # Building a network is no part of its run time.
         call.run.network(member)
     start = time.perf_counter()
-    columns, draws = call.first.assessed(call.group, call.run, trial)
-    return _assessment(data, shown, columns, draws, time.perf_counter() - start, call.first.kind)
+    (columns, draws), reasons = call.on_simulations(assessed, data.sets)
+    result = _assessment(data, shown, columns, draws, time.perf_counter() - start, call.first.kind)
+    flagged = pd.DataFrame(_counts(data.theta)).iloc[list(reasons)].assign(reason=list(reasons.values()))
+    return replace(result, flagged=flagged.reset_index(drop=True))
 
 
 def _of_function(
@@ -182,8 +193,7 @@ def _of_function(
 def _assessment(
     data: Data, names: Sequence[str], columns: Columns, draws: NDArray | None, seconds: float, kind: str
 ) -> Assessment:
-    groups = pd.DataFrame(data.theta).groupby(list(range(data.theta.shape[1])), sort=False)
-    counts = {"k": groups.ngroup().to_numpy() + 1, "j": groups.cumcount().to_numpy() + 1}
+    counts = _counts(data.theta)
     inputs = {name: values for name, values in data.sets.per_set.items() if name != "X"}
     table = _long({"m": data.sets.m, **counts, **columns, **inputs})
     runtime = pd.DataFrame({"runtime": [seconds]})
@@ -195,6 +205,11 @@ def _assessment(
     samples = _long({"parameter": codes, "truth": data.theta, "draw": numbers, "value": draws.swapaxes(1, 2), **counts})
     samples["parameter"] = pd.Categorical.from_codes(samples["parameter"], list(names))
     return Assessment(table, runtime, samples, kind)
+
+
+def _counts(theta: NDArray) -> Columns:
+    groups = pd.DataFrame(theta).groupby(list(range(theta.shape[1])), sort=False)
+    return {"k": groups.ngroup().to_numpy() + 1, "j": groups.cumcount().to_numpy() + 1}
 
 
 def _long(columns: Columns) -> pd.DataFrame:

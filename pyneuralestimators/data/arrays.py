@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .netcdf import decoded, without_default_fill
+
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -64,20 +66,12 @@ def tidied(value: Any) -> Any:
             f"the data are an xarray Dataset; pick one of its variables {list(value)}, or use to_dataarray()"
         )
     if is_xarray(value):
-        return _decoded(value)
+        return decoded(value)
     if hasattr(value, "columns") and not is_pandas(value):
         import pandas as pd
 
         return pd.DataFrame({column: np.asarray(value[column]) for column in value.columns})
     return value
-
-
-def _decoded(Z: Any) -> Any:
-    if not {"_FillValue", "missing_value", "scale_factor", "add_offset"} & Z.attrs.keys():
-        return Z
-    import xarray as xr
-
-    return xr.decode_cf(Z.to_dataset(name="Z"), decode_times=False, decode_timedelta=False)["Z"].rename(Z.name)
 
 
 def numbers(value: Any, name: str) -> NDArray:
@@ -132,7 +126,7 @@ def unloaded(value: Any, name: str) -> Any:
 
 def gaps_as_nan(Z: Any, name: str = "Z") -> NDArray[np.floating]:
     """``Z`` as a floating-point array with NaN in every gap. It may share memory with ``Z``."""
-    values = numbers(Z, name)
+    values = without_default_fill(numbers(Z, name))
     if values.dtype.kind != "f":
         values = values.astype(np.float64)
     infinite = np.isinf(values)

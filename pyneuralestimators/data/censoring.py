@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .. import checks
 from .arrays import FLOAT32_MAX, numbers
 from .encodings import Encoding, Stage
-from .ranks import average_ranks
+from .ranks import average_ranks, coarseness, constant_row
 from .sets import Sets, Status
 from .tables import Given, Rows, as_array, table
 
@@ -128,11 +128,25 @@ class Censoring(Encoding):
             raise ValueError(f"tau must lie in [0, 1), and training had {self.tau}; got {tau[invalid][0]}")
         return tau
 
+    def censors(self, value: float) -> bool:
+        if self.ranked:
+            return value == 0
+        return bool(value <= np.max(self.threshold) if self.side == "below" else value >= np.min(self.threshold))
+
+    def comparable(self, sets: Sets) -> Sets:
+        """Ranks, with the level ``tau`` among the inputs, or values that stop at the threshold."""
+        if self.ranked:
+            tau = self._levels(sets)
+            return replace(sets, rows=_uniform(sets, tau, False)[0], per_set={**sets.per_set, "tau": tau[:, None]})
+        limit = np.maximum if self.side == "below" else np.minimum
+        return replace(sets, rows=limit(sets.rows, np.asarray(self.threshold)))
+
     def __call__(self, sets: Sets) -> Sets:
         """The replicates that are not wholly censored, each with a last axis of features, and a count of them."""
         if self.ranked:
             tau = self._levels(sets)
-            values, level = _uniform(sets), sets.spread(tau)
+            values, ties = _uniform(sets, tau, self.rule == "joint")
+            sets, level = replace(sets, ties=ties), sets.spread(tau)
         elif np.shape(self.threshold) in ((), sets.rows.shape[1:][-1:] or (1,)):
             values, level = sets.rows, np.asarray(self.threshold)
         else:
@@ -180,17 +194,19 @@ def _count(flags: NDArray[np.bool_]) -> NDArray:
     return flags.reshape(len(flags), -1) @ np.ones(flags[0].size, dtype=np.float32)
 
 
-def _uniform(sets: Sets) -> NDArray:
-    """Average ranks over m + 1, for each component of each data set."""
+def _uniform(sets: Sets, tau: NDArray, joint: bool) -> tuple[NDArray, NDArray]:
+    """Average ranks over m + 1, for each component of each data set, and the ``coarseness`` of each data set."""
     columns = np.ascontiguousarray(sets.rows.reshape(len(sets.rows), -1).T)
     u = np.empty_like(columns)
-    constant = np.full(len(sets.m), -1)
+    constant, ties = np.full(len(sets.m), -1), np.zeros(len(sets.m))
     for k, (start, m) in enumerate(zip(sets.starts.tolist(), sets.m.tolist(), strict=True)):
-        constant[k] = average_ranks(columns[:, start : start + m], out=u[:, start : start + m])
+        own = u[:, start : start + m]
+        if average_ranks(columns[:, start : start + m], out=own):
+            constant[k], ties[k] = constant_row(own), coarseness(own, tau[k], joint)
     if (constant >= 0).any():
         detail = f"has no ranks, since its column {constant[constant >= 0][0]} is constant"
         sets.refuse(constant >= 0, "has a constant column, which has no ranks", Status.TOO_LITTLE_DATA, detail)
-    return u.T.reshape(sets.rows.shape)
+    return u.T.reshape(sets.rows.shape), ties
 
 
 def _tail_features(u: NDArray, tau: NDArray, has_gaps: bool) -> list[NDArray]:

@@ -33,6 +33,19 @@ class Encoding:
         """The encoded data sets. Their replicates may gain a last axis, and they may gain set-level inputs."""
         return sets
 
+    def comparable(self, sets: Sets) -> Sets:
+        """Replicates of the same shape, without whatever it leaves free, such as units or censored values."""
+        return sets
+
+    def censors(self, value: float) -> bool:
+        """Whether data may well hold this value in place of those that are censored."""
+        return False
+
+    @property
+    def ranked(self) -> bool:
+        """Whether it keeps only the ranks of the data."""
+        return False
+
     def finish(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         """A last change to the replicates, once they are standardised and have their channels along axis 1."""
         return rows
@@ -125,6 +138,9 @@ class Standardising(Encoding):
         centred = sets.rows - sets.spread(mean)
         variance = sets.total(np.where(seen, centred**2, 0)) / n
         return replace(sets, rows=centred / sets.spread(np.sqrt(variance)))
+
+    def comparable(self, sets: Sets) -> Sets:
+        return self(sets)
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,10 @@ class Prepared:
     batch: Batch
     conditions: NDArray[np.float64]
     """``(K, 2 + q)``: m, the share that is missing, and X."""
-    channels: int
-    """The number of leading channels that hold data and not masks."""
+    values: NDArray[np.float32]
+    """The rows of the batch, with NaN in the gaps and no masks."""
+    ties: NDArray[np.float64] | None
+    """As in ``Sets``."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +130,7 @@ class Inputs:
         conditions[:, 0] = sets.m
         conditions[:, 1] = encoded.missing
         conditions[:, 2:] = sets.X
-        return Prepared(Batch(self._finished(scaled), encoded.m, extra), conditions, rows.shape[1])
+        return Prepared(Batch(self._finished(scaled), encoded.m, extra), conditions, scaled, encoded.ties)
 
     def _finished(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         for step in self.encoding:

@@ -56,6 +56,13 @@ def _whole_blocks(blocks: NDArray, m: int, count: int, rng: np.random.Generator)
     if len(labels) < 2:
         raise ValueError("blocks names one block, so all resamples are equal")
     groups = [np.flatnonzero(block == j) for j in range(len(labels))]
-    enough = -(-m // min(map(len, groups)))
-    chosen = rng.integers(len(groups), size=(count, enough))
-    return np.array([np.concatenate([groups[j] for j in row])[:m] for row in chosen])
+    sizes = np.array([len(group) for group in groups])
+    # One short block must not decide how many are drawn, so a sample that falls short draws again.
+    enough = min(-(-m // sizes.min()), 2 * len(groups))
+    result = np.empty((count, m), np.int64)
+    for sample, chosen in zip(result, rng.integers(len(groups), size=(count, enough)), strict=True):
+        while sizes[chosen].sum() < m:
+            chosen = np.append(chosen, rng.integers(len(groups), size=enough))
+        needed = np.searchsorted(np.cumsum(sizes[chosen]), m) + 1
+        sample[:] = np.concatenate([groups[j] for j in chosen[:needed]])[:m]
+    return result

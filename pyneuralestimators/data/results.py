@@ -73,7 +73,7 @@ class Failures:
 
 def counts(status: NDArray) -> dict[str, int]:
     """The number of data sets with each kind of failure."""
-    return {code.name.lower(): int((status == code).sum()) for code in Status if code}
+    return {code.name.lower(): int((status == code).sum()) for code in (Status.TOO_LITTLE_DATA, Status.OUT_OF_RANGE)}
 
 
 def apply(
@@ -84,12 +84,25 @@ def apply(
     attrs: dict[str, int] = {}
 
     def looped(sets: Collection, *generator: np.random.Generator) -> NDArray:
+        states = [rng.bit_generator.state for rng in generator]
+
+        def rewind() -> None:
+            """What a failed attempt has drawn would depend on the chunks."""
+            for rng, state in zip(generator, states, strict=True):
+                rng.bit_generator.state = state
+
+        def again(good: Collection) -> NDArray:
+            rewind()
+            return function(good, *generator)
+
         try:
             return function(sets, *generator)
         except Unusable:
             failures = Failures(sets)
             failures.screen(screen)
-            result = failures.apply(lambda good: function(good, *generator), shape)
+            result = failures.apply(again, shape)
+            if failures.status.all():
+                rewind()
             if not data.rows.shape or (failures.status.all() and not is_dask(data.values)):
                 raise
         failed = np.count_nonzero(failures.status)

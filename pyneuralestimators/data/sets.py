@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import is_dask, numbers
+from .netcdf import without_default_fill
 
 BLOCK_VALUES = 2**21
 
@@ -24,7 +25,7 @@ def block_values() -> int:
 class Status(IntEnum):
     """What became of a data set."""
 
-    ESTIMATED, TOO_LITTLE_DATA, OUT_OF_RANGE = range(3)
+    ESTIMATED, TOO_LITTLE_DATA, OUT_OF_RANGE, MISFIT = range(4)
 
 
 class Unusable(ValueError):
@@ -53,6 +54,8 @@ class Sets:
     """Once they are checked, the share of each that was missing."""
     extra: tuple[tuple[str, NDArray[np.float64]], ...] = ()
     """The set-level inputs that encodings have added, each with a name and the shape ``(K, n)``."""
+    ties: NDArray[np.float64] | None = None
+    """Once they are ranked, the ``coarseness`` of each."""
 
     @property
     def X(self) -> NDArray[np.float64]:
@@ -80,6 +83,20 @@ class Sets:
         if bad.any():
             first = self.index[bad][0] if detail else self.index[bad].min()
             raise Unusable(f"data set {first} of {self.name} {detail or problem}", self.index[bad], problem, status)
+
+
+def padded(rows: NDArray, m: NDArray[np.int64]) -> Iterator[tuple[Any, NDArray]]:
+    """Groups of data sets of a like size: their positions, and their rows ``(k, largest m, ...)``, padded by NaN."""
+    if len(m) == 1 or m.min() == m.max():
+        yield slice(None), rows.reshape(len(m), -1, *rows.shape[1:])
+        return
+    classes, starts = np.floor(3 * np.log(m)), np.cumsum(m) - m
+    for size in np.unique(classes):
+        chosen = np.flatnonzero(classes == size)
+        group = np.full((len(chosen), m[chosen].max(), *rows.shape[1:]), np.nan, rows.dtype)
+        for one, start, count in zip(group, starts[chosen].tolist(), m[chosen].tolist(), strict=True):
+            one[:count] = rows[start : start + count]
+        yield chosen, group
 
 
 @dataclass(frozen=True)
@@ -123,7 +140,9 @@ class Collection:
             rows = np.concatenate([self.Z[k] for k in positions.tolist()], dtype=np.float64)
         else:
             rows = np.asarray(numbers(self.Z[positions], self.name), dtype=np.float64).reshape(-1, *self.replicate)
-        return Sets(rows, self.m[index], self._inputs(index), positions, self.name, self.simulated)
+        return Sets(
+            without_default_fill(rows), self.m[index], self._inputs(index), positions, self.name, self.simulated
+        )
 
     def _inputs(self, index: NDArray[np.int64]) -> dict[str, NDArray]:
         return {name: values[index] for name, values in self.per_set.items()}

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..seeds import SharedGenerators
 from .arrays import indexed, is_labelled, is_pandas, is_tensor, is_xarray, numbers
 from .axes import is_count
 from .tables import Given, as_array, parameters
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A sampler or simulator with its further arguments, in a form that pickles."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    shared: SharedGenerators = field(default_factory=SharedGenerators)
+
+    def __call__(self, first: Any, rng: np.random.Generator) -> Any:
+        with self.shared.following(rng):
+            return self.function(first, rng, *self.args, **self.kwargs)
 
 
 def for_simulator(theta: Any, name: str, names: Sequence[str] | None) -> Any:

@@ -14,6 +14,7 @@ from . import dimensions
 from .arrays import finite, gaps_as_nan, is_labelled, is_pandas, is_xarray, numbers, tidied, with_labels_of
 from .axes import rows_and_columns
 from .dimensions import REPLICATE, Geometry
+from .netcdf import DEFAULT_FILL, without_default_fill
 from .pairing import like
 from .read import in_order
 from .tables import PARAMETER, Given, as_array, column_names, default_names, table
@@ -24,6 +25,10 @@ DRAW = "draw"
 def as_trained(Z: Any, geometry: Geometry | None, dims: Any, name: str, checked: bool = True) -> Any:
     """One data set in the user's own type, with the replicates first and the rest as ``geometry`` has it."""
     Z = tidied(Z)
+    if type(Z) is np.ndarray:
+        return without_default_fill(Z)
+    if is_labelled(Z) and np.any(numbers(Z, name) == DEFAULT_FILL):
+        Z = Z.where(Z != DEFAULT_FILL)
     if geometry is None or not is_labelled(Z):
         return Z.transpose(REPLICATE, ...) if REPLICATE in getattr(Z, "dims", ()) else Z
     if is_pandas(Z):
@@ -61,7 +66,7 @@ class OneSet:
             Z = xr.DataArray(Z)
         given = Z
         if not is_labelled(Z) or Z.ndim < len(shape):
-            return cls(numbers(Z, "Z"), given, Z)
+            return cls(without_default_fill(numbers(Z, "Z")), given, Z)
         if is_xarray(Z):
             free = [dim for dim in Z.dims if dim != REPLICATE]
             last = free[-len(shape) :]
@@ -69,7 +74,7 @@ class OneSet:
             Z = Z.transpose(..., *(last if as_stored else dimensions.replicate_dims(Z, Geometry(shape))))
         order, _ = dimensions.orders(Z, Geometry(shape, ndim), len(shape), "Z")
         Z = dimensions.reordered(Z, order)
-        return cls(numbers(Z, "Z"), given, Z, order)
+        return cls(without_default_fill(numbers(Z, "Z")), given, Z, order)
 
     def restored(self, values: NDArray) -> Any:
         """``values``, shaped like the data, in their layout and with their labels."""

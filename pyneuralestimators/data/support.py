@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from .inputs import Prepared
+from .fills import described, fills, is_code
+from .inputs import Inputs, Prepared
+from .ranks import TIES
 from .sets import Sets, Status
 
 MILD, GROSS = 1.3, 2.5
@@ -24,11 +28,37 @@ class ExtrapolationWarning(UserWarning):
     """The data, or the estimates from them, are at the edge of what the estimator was trained on."""
 
 
+class Objection(NamedTuple):
+    """The arguments of ``Sets.refuse``. With the status ``MISFIT``, they are only worth a warning."""
+
+    bad: NDArray[np.bool_]
+    problem: str
+    status: Status
+    detail: str = ""
+
+
+FAR = "is far from all the training data"
+
+
+def fill_values(sets: Sets, inputs: Inputs, support: Support | None) -> Iterator[Objection]:
+    """Far values that repeat. Where the model gives such values too, or may do, only the customary ones count."""
+    found, atoms = fills(sets, inputs.ndim), support.atoms if support else None
+    for value in dict.fromkeys(found.values()):
+        if atoms is not None and value in atoms:
+            continue
+        is_plausible = atoms is None or len(atoms) or any(step.censors(value) for step in inputs.encoding)
+        if is_code(value) or not is_plausible:
+            detail = f"{FAR}: it {described(value)}. {checks.EXTRAPOLATE}"
+            bad = np.array([found.get(k) == value for k in range(len(sets.m))])
+            yield Objection(bad, f"holds the fill value {value:.7g}", Status.OUT_OF_RANGE, detail)
+
+
 def summarise(prepared: Prepared) -> NDArray[np.float64]:
     """The level, the spread and the largest size of each standardised data set, on scales that tame heavy tails."""
     batch = prepared.batch
-    values = batch.rows[:, : prepared.channels].astype(np.float64).ravel()
-    size = prepared.channels * math.prod(batch.rows.shape[2:])
+    channels = prepared.values.shape[1]
+    values = batch.rows[:, :channels].astype(np.float64).ravel()
+    size = channels * math.prod(batch.rows.shape[2:])
     starts, n = (np.cumsum(batch.m) - batch.m) * size, batch.m * size * (1 - prepared.conditions[:, 1])
     result = np.empty((len(n), 3))
     with np.errstate(invalid="ignore"):
@@ -49,6 +79,12 @@ class Support:
     count: int
     typical: NDArray[np.float64] | None
     """``(3, 3)``: the 0.1%, 50% and 99.9% quantiles of ``summarise``."""
+    atoms: NDArray[np.float64] | None = field(default=None, metadata=checks.OPTIONAL)
+    """The values in the simulations that look like fill values."""
+    ties: float = field(default=0.0, metadata=checks.OPTIONAL)
+    """The greatest ``coarseness`` in the simulations."""
+    x_quantiles: NDArray[np.float64] | None = field(default=None, metadata=checks.OPTIONAL)
+    """``(3, q)``: the 1%, 50% and 99% quantiles of X."""
 
     @classmethod
     def of(cls, conditions: NDArray, summaries: NDArray) -> Support:
@@ -60,7 +96,7 @@ class Support:
 
     def widened(self, conditions: NDArray) -> Support:
         both = np.vstack([self.ranges, conditions])
-        return Support(np.array([both.min(axis=0), both.max(axis=0)]), self.count + len(conditions), self.typical)
+        return replace(self, ranges=np.array([both.min(axis=0), both.max(axis=0)]), count=self.count + len(conditions))
 
     @property
     def largest_m(self) -> int:
@@ -73,6 +109,17 @@ class Support:
         margin = np.maximum(0.25 * width, 1e-6 * np.abs(self.ranges) * (width == 0))
         margin[:, 0], margin[:, 1] = 0.1 * self.ranges[:, 0], 0.05
         return self.ranges + [[-1], [1]] * (margin + 5 * width / self.count)  # A few draws fall short of the ends.
+
+    @cached_property
+    def _outer_limits(self) -> NDArray[np.float64]:
+        """The limits, which lie much further out on a side where X has a long tail, since the next draw may too."""
+        if self.x_quantiles is None:
+            return self.limits
+        median, ends = self.x_quantiles[1], self.ranges[:, 2:]
+        inner, outer = self.x_quantiles[::2] - median, ends - median
+        ratio = np.divide(outer, inner, out=np.ones_like(outer), where=inner != 0)
+        beyond = np.hstack([self.limits[:, :2], median + outer * ratio**2])
+        return np.array([np.minimum(beyond[0], self.limits[0]), np.maximum(beyond[1], self.limits[1])])
 
     def scores(self, prepared: Prepared) -> NDArray[np.float64]:
         """How far each data set is from the simulations: 0 at their median, and 1 where 0.1% of them lie beyond."""
@@ -87,22 +134,24 @@ class Support:
         low, median, high = np.asarray(self.typical)
         return np.maximum(high - median, 0.25), np.maximum(median - low, 0.25)
 
-    def check(self, sets: Sets, prepared: Prepared, slack: float = 1) -> NDArray[np.float64]:
-        """Refuse data that are clearly unlike the training data, and return the scores, divided by ``slack``."""
-        self._check_conditions(sets, prepared.conditions)
-        scores = self.scores(prepared) / slack
-        far = scores > GROSS
-        if far.any():
+    def objections(self, sets: Sets, prepared: Prepared, scores: NDArray) -> Iterator[Objection]:
+        """What is unlike the training data, beginning with what is most to the point."""
+        conditions = prepared.conditions
+        outside = (conditions < self.limits[0]) | (conditions > self.limits[1])
+        if outside.any():
+            yield from self._of_conditions(conditions, outside)
+        if prepared.ties is not None:
+            tied = prepared.ties > max(1, 1.5 * self.ties)
+            yield Objection(tied, "has too many tied values", Status.OUT_OF_RANGE, TIES)
+        if (far := scores > GROSS).any():
             k = int(far.argmax())
             values = sets.split()[k]
-            problem = "is far from all the training data"
             detail = (
-                f"{problem} (score {scores[k]:.3g}, where simulations stay below {MILD}): its values run from "
+                f"{FAR} (score {scores[k]:.3g}, where simulations stay below {MILD}): its values run from "
                 f"{np.nanmin(values):.4g} to {np.nanmax(values):.4g}. Are they in other units, or is a fill value "
                 f"unmasked? {checks.EXTRAPOLATE}"
             )
-            sets.refuse(far, problem, Status.OUT_OF_RANGE, detail)
-        return scores
+            yield Objection(far, FAR, Status.OUT_OF_RANGE, detail)
 
     def check_size(self, m: int, name: str) -> None:
         """Refuse data sets that all have ``m`` replicates, before any is read."""
@@ -112,50 +161,15 @@ class Support:
     def _beyond(self, j: int) -> str:
         return f"outside the trained range of {self.ranges[0, j]:.4g} to {self.ranges[1, j]:.4g}"
 
-    def _check_conditions(self, sets: Sets, conditions: NDArray) -> None:
-        least, most = self.limits
-        outside = (conditions < least) | (conditions > most)
-        if not outside.any():
-            return
-        too_many_gaps = conditions[:, 1] > most[1]
-        if too_many_gaps.any():
-            j, bad, status = 1, too_many_gaps, Status.TOO_LITTLE_DATA
-        else:
-            j = int(outside.any(axis=0).argmax())
-            bad, status = outside[:, j], Status.OUT_OF_RANGE
-        what = {0: "the sample size m", 1: "a missing share"}.get(j, f"X[{j - 2}]")
-        value = f"{'of' if j == 1 else '='} {conditions[bad, j][0]:.4g}"
-        detail = f"has {what} {value}, {self._beyond(j)}. {checks.EXTRAPOLATE}"
-        sets.refuse(bad, f"has {what} {self._beyond(j)}", status, detail)
-
-
-def warn_of_scores(scores: NDArray, positions: NDArray | None = None) -> None:
-    """Warn of mild cases, unless they are no more than the one in a thousand that chance gives."""
-    flagged = np.flatnonzero(scores > MILD)
-    if len(flagged) > len(scores) // 200:
-        first = flagged[0] if positions is None else positions[flagged[0]]
-        checks.warn(
-            f"{len(flagged)} of {len(scores)} data sets (the first is {first}) lie beyond nearly all the "
-            "training data, so their estimates may be poor; outlierscore gives a score for each",
-            ExtrapolationWarning,
-        )
-
-
-def prior_edges(theta: NDArray) -> NDArray[np.float64]:
-    """``(2, d)``: the 5% and 95% quantiles of the prior at ends where it stops short, and ∓∞ where it fades out."""
-    least, low, high, greatest = np.quantile(theta, [0, 0.05, 0.95, 1], axis=0)
-    abrupt = np.array([low - least, greatest - high]) < 0.08 * (greatest - least)
-    return np.where(abrupt, [low, high], [[-np.inf], [np.inf]])
-
-
-def warn_of_piles(estimates: NDArray, edges: NDArray, names: tuple[str, ...]) -> None:
-    if len(estimates) < 5:
-        return
-    for side, beyond in (("lower", estimates < edges[0]), ("upper", estimates > edges[1])):
-        for name, count in zip(names, beyond.sum(axis=0), strict=True):
-            if count >= max(5, 0.25 * len(estimates)):
-                checks.warn(
-                    f"{count} of {len(estimates)} estimates of {name} are piled on the {side} bound of the prior; "
-                    "the true values may lie beyond it",
-                    ExtrapolationWarning,
-                )
+    def _of_conditions(self, conditions: NDArray, outside: NDArray) -> Iterator[Objection]:
+        least, most = self._outer_limits
+        refused = (conditions < least) | (conditions > most)
+        cases = [(1, conditions[:, 1] > most[1], Status.TOO_LITTLE_DATA)]
+        cases += [(j, bad, Status.OUT_OF_RANGE) for j, bad in enumerate(refused.T)]
+        cases += [(j, bad, Status.MISFIT) for j, bad in enumerate((outside & ~refused).T)]
+        for j, bad, status in cases:
+            if bad.any():
+                what = {0: "the sample size m", 1: "a missing share"}.get(j, f"X[{j - 2}]")
+                value = f"{'of' if j == 1 else '='} {conditions[bad, j][0]:.4g}"
+                detail = f"has {what} {value}, {self._beyond(j)}. {checks.EXTRAPOLATE}"
+                yield Objection(bad, f"has {what} {self._beyond(j)}", status, detail)

@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 from .. import checks, engines
 from ..data.bounds import read_bounds
 from ..data.encodings import Encoding, combined
+from ..data.prior import prior_edges
 from ..data.scaling import Affine
 from ..data.sets import Collection
-from ..data.support import prior_edges
 from ..data.tables import Given, default_names
 from ..engines.base import Objective
 from ..nn.base import Network, Node, Slots
 from ..nn.ready import perceptron
 from ..seeds import Generators
+from .findings import Findings
 from .fit import HISTORY, Calibration, Fit
 from .link import Link
 
@@ -38,6 +39,10 @@ Columns = dict[str, NDArray]
 class Run(Protocol):
     """Runs networks on an engine."""
 
+    @property
+    def findings(self) -> Findings | None:
+        """Where a kind notes its results, to have them checked against the prior."""
+
     def __call__(self, estimator: Estimator, data: Collection) -> NDArray[np.float32]:
         """``(K, outputs)``"""
 
@@ -46,6 +51,9 @@ class Run(Protocol):
 
     def unchecked(self) -> Run:
         """The same, with no check of the data against those of training."""
+
+    def one_by_one(self) -> Run:
+        """The same on one data set at a time, so that not even rounding depends on the others."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +135,8 @@ class Estimator(Group):
     """What the last axis of an estimate runs over."""
     holds_back: ClassVar[bool] = False
     """Whether training ends with ``finished``, on simulations that it has not seen."""
+    gives_uncertainty: ClassVar[bool] = True
+    """If so, its network must see the sample size."""
 
     def __new__(cls, network: Any = None, **given: Any) -> Self:
         self = super().__new__(cls)
@@ -310,6 +320,10 @@ class Estimator(Group):
         """The fields of ``Fit`` that record the prior, from the sample ``theta`` or from what ``draw`` gives."""
         return {"edges": prior_edges(theta)}
 
+    def estimates_from(self, outputs: NDArray) -> NDArray[np.float64] | None:
+        """The estimates ``(K, d)``, if the network's outputs give them at no cost."""
+        return None
+
     def finished(self, group: G, run: Run, held_back: Iterable[tuple[NDArray, Collection]]) -> G:
         return group
 
@@ -320,6 +334,10 @@ class Estimator(Group):
 
     def quantiles_of(self, group: Group, run: Run, data: Collection, probs: Sequence[float]) -> NDArray[np.float64]:
         raise NotImplementedError
+
+    def plausible(self, group: Group, run: Run, data: Collection, N: int, rng: np.random.Generator) -> NDArray:
+        """N arguments for a simulator, to check the fit to one data set by."""
+        return np.tile(group.point(run, data), (N, 1))
 
     def sampler(self, group: Group, grid: Any, logprior: Any) -> Sampler:
         raise NotImplementedError

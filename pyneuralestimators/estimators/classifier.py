@@ -85,6 +85,9 @@ class ModelClassifier(Estimator):
         logits = np.array([run(member, data) for member in group.members], dtype=np.float64)
         return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)).mean(axis=0)
 
+    def plausible(self, group: Group, run: Run, data: Collection, N: int, rng: np.random.Generator) -> NDArray:
+        return rng.choice(len(self.models), (N, 1), p=group.point(run, data)[0])
+
     def assessed(self, group: Group, run: Run, trial: Trial) -> tuple[Columns, NDArray | None]:
         probabilities, names = group.point(run, trial.data), trial.names[0]
         chosen = names[probabilities.argmax(axis=1)]

@@ -22,13 +22,17 @@ class Drawn(Estimator):
     """A kind that has a ``sampler``."""
 
     def _draws(self, group: Group, run: Run, data: Collection) -> Iterator[NDArray[np.float64]]:
-        return self.sampler(group, None, None)(run, data, SUMMARY_DRAWS, common_numbers())
+        return noted(self.sampler(group, None, None)(run, data, SUMMARY_DRAWS, common_numbers()), run)
 
     def point_of(self, group: Group, run: Run, data: Collection) -> NDArray[np.float64]:
         return np.array([draws.mean(axis=0) for draws in self._draws(group, run, data)])
 
     def quantiles_of(self, group: Group, run: Run, data: Collection, probs: Sequence[float]) -> NDArray[np.float64]:
         return np.array([np.quantile(draws, probs, axis=0).T for draws in self._draws(group, run, data)])
+
+    def plausible(self, group: Group, run: Run, data: Collection, N: int, rng: np.random.Generator) -> NDArray:
+        (draws,) = self.sampler(group, None, None)(run, data, N, itertools.repeat(rng))
+        return draws
 
     def assessed(self, group: Group, run: Run, trial: Trial) -> tuple[Columns, NDArray | None]:
         sampler = self.sampler(group, None, None)
@@ -38,6 +42,18 @@ class Drawn(Estimator):
             levels = self.interval_levels(trial.probs)
             columns |= interval_columns(np.moveaxis(np.quantile(draws, levels, axis=1), 0, -1), levels)
         return columns, draws
+
+
+def noted(each: Iterator[NDArray[np.float64]], run: Run) -> Iterator[NDArray[np.float64]]:
+    """The draws of each data set. At the end, the run's findings are given their deciles."""
+    deciles = []
+    for draws in each:
+        yield draws
+        if run.findings and len(draws) >= 100:
+            ordered = np.sort(draws[:1000].T)
+            deciles.append(ordered[:, ordered.shape[1] * np.array([1, 5, 9]) // 10])
+    if run.findings and deciles:
+        run.findings.of_quantiles(np.array(deciles), (0.1, 0.5, 0.9))
 
 
 def summaries_of(group: Group, run: Run, data: Collection) -> Iterator[tuple[NDArray, ...]]:

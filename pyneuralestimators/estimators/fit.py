@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 from .. import checks
 from ..data.dimensions import Geometry
+from ..data.features import Features
 from ..data.inputs import Inputs
+from ..data.prior import Reach
 from ..data.support import Support
+from ..data.typical import Typical
 from ..engines.probe import Probe
 from .link import Link
 
@@ -27,14 +30,20 @@ class Fit:
     link: Link
     support: Support | None = None
     edges: NDArray[np.float64] | None = None
-    """From ``support.prior_edges``."""
+    """From ``prior_edges``."""
     prior: NDArray[np.float64] | None = None
     """Draws from the prior, which a ratio estimator keeps."""
     history: NDArray[np.float64] | None = None
     probe: Probe | None = field(default=None, metadata=checks.OPTIONAL)
+    typical: Typical | None = field(default=None, metadata=checks.OPTIONAL)
+    reach: Reach | None = field(default=None, metadata=checks.OPTIONAL)
 
     def __post_init__(self) -> None:
         self.weights.flags.writeable = False
+
+    @cached_property
+    def features(self) -> Features:
+        return Features.of(self.inputs)
 
     @cached_property
     def geometry(self) -> Geometry:

@@ -60,6 +60,7 @@ class PointEstimator(Estimator):
 
     kind = "point"
     functions = ("bootstrap", "calibrate", "EM", "interval", "quantiles")
+    gives_uncertainty = False
 
     def outputs(self) -> int:
         return len(self.names)
@@ -94,7 +95,13 @@ class PointEstimator(Estimator):
 
     def point_of(self, group: Group, run: Run, data: Collection) -> NDArray[np.float64]:
         estimates = [member.trained.link(run(member, data)) for member in group.members]
-        return sum(estimates[1:], estimates[0]) / len(estimates)
+        result = sum(estimates[1:], estimates[0]) / len(estimates)
+        if run.findings:
+            run.findings.of_estimates(result)
+        return result
+
+    def estimates_from(self, outputs: NDArray) -> NDArray[np.float64] | None:
+        return self.trained.link(outputs)
 
     def calibrated(self, group: G, run: Run, theta: NDArray, data: Collection, B: int) -> G:
         """It keeps the errors of its estimates, each in units of the bootstrap's standard deviation."""

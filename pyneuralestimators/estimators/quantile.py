@@ -105,10 +105,18 @@ class QuantileEstimator(Estimator):
         values = self._unconstrained(group, run, data)
         if group.calibration:
             values = np.sort(values + group.calibration.values, axis=1)
-        return self.trained.link(values)[:, matches.argmax(axis=1)].transpose(0, 2, 1)
+        values = self.trained.link(values).transpose(0, 2, 1)
+        if run.findings:
+            run.findings.of_quantiles(values, self.probs)
+        return values[..., matches.argmax(axis=1)]
 
     def point_of(self, group: Group, run: Run, data: Collection) -> NDArray[np.float64]:
         return group.quantiles(run, data, [0.5])[..., 0]
+
+    def plausible(self, group: Group, run: Run, data: Collection, N: int, rng: np.random.Generator) -> NDArray:
+        """The median, interpolated among its levels."""
+        (values,) = group.quantiles(run, data, self.probs)
+        return np.tile([np.interp(0.5, self.probs, own) for own in values], (N, 1))
 
     def assessed(self, group: Group, run: Run, trial: Trial) -> tuple[Columns, NDArray | None]:
         values = group.quantiles(run, trial.data, self.probs)

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.sets import Collection
+from ..data.sets import Collection, Status
 from ..data.tables import parameters
 from ..engines.base import Objective
 from ..nn.base import Node, Slots
 from ..seeds import Generators
 from .base import Group, Run, Sampler, dense_head
 from .drawn import Drawn, resample, summaries_of
+from .importance import SmoothPrior, Weighted, effective_size
 
 PRIOR_DRAWS = 20_000
 """The most draws from the prior that it keeps."""
@@ -54,11 +56,45 @@ class RatioEstimator(Drawn):
         points, log_mass = self._candidates(grid, logprior)
 
         def draws(run: Run, data: Collection, N: int, generators: Generators) -> Iterator[NDArray[np.float64]]:
-            for log_ratio, rng in zip(log_ratios(group, run, data, points), generators, strict=False):
-                log_weight = log_ratio + log_mass
-                yield points[resample(np.exp(log_weight - log_weight.max()), N, rng)]
+            too_narrow = []
+            each = summaries_of(group, run.one_by_one(), data)  # A change in the last digit could change a draw.
+            for k, (summaries, rng) in enumerate(zip(each, generators, strict=False)):
+                log_ratio = partial(_log_ratio, group, run, summaries)
+                log_weight = log_ratio(points) + log_mass
+                found: Any = points, np.exp(log_weight - log_weight.max())
+                if grid is None:
+                    found = self._enough(found, log_weight, log_ratio, N, rng)
+                if found is None:
+                    too_narrow.append(k)
+                else:
+                    yield found[0][resample(found[1], N, rng)]
+            if too_narrow:
+                sets = data.take(np.array(too_narrow))
+                problem = "has a posterior that too few of the prior's draws fall in"
+                remedy = "Pass a grid around it, with its logprior, or use a PosteriorEstimator"
+                sets.refuse(sets.m > 0, problem, Status.OUT_OF_RANGE, f"{problem}, and more cannot be made. {remedy}")
 
         return draws
+
+    @cached_property
+    def _smooth_prior(self) -> SmoothPrior:
+        return SmoothPrior(np.asarray(self.trained.prior))
+
+    def _enough(
+        self,
+        kept: Weighted,
+        log_weight: NDArray,
+        log_ratio: Callable[[NDArray], NDArray],
+        N: int,
+        rng: np.random.Generator,
+    ) -> Weighted | None:
+        """Weighted points that N draws can be taken from: the ``kept`` ones if they will do, or else new ones."""
+        size, wanted = effective_size(log_weight), min(2 * N, max(2000, N // 2))
+        if size >= wanted:
+            return kept
+        if self._smooth_prior.fits:
+            return self._smooth_prior.weighted(log_ratio, log_weight, wanted, rng)
+        return kept if size >= min(wanted, len(log_weight)) / 4 else None
 
     def _candidates(self, grid: Any, logprior: Callable[[NDArray], NDArray] | None) -> tuple[NDArray, NDArray]:
         """The points to draw among, and the logarithms of their prior masses."""
@@ -87,10 +123,13 @@ class RatioEstimator(Drawn):
 
 def log_ratios(group: Group, run: Run, data: Collection, points: NDArray) -> Iterator[NDArray[np.float64]]:
     """``(G,)`` for each data set in turn, averaged over the members."""
-    standard: Sequence[NDArray] = [member.trained.link.standard(points) for member in group.members]
-    for summaries in summaries_of(group, run, data):
-        results = [run.conditional(*each)[:, 0] for each in zip(group.members, summaries, standard, strict=True)]
-        yield np.array(results, dtype=np.float64).mean(axis=0)
+    return (_log_ratio(group, run, summaries, points) for summaries in summaries_of(group, run, data))
+
+
+def _log_ratio(group: Group, run: Run, summaries: Sequence[NDArray], points: NDArray) -> NDArray[np.float64]:
+    members = zip(group.members, summaries, strict=True)
+    results = [run.conditional(member, own, member.trained.link.standard(points))[:, 0] for member, own in members]
+    return np.array(results, dtype=np.float64).mean(axis=0)
 
 
 def _nearest_counts(points: NDArray, prior: NDArray) -> NDArray:

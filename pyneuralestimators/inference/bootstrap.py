@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -12,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from ..data.read import read
-from ..data.resampling import Copier, replications, resampler
+from ..data.resampling import replications, resampler
 from ..data.sets import Collection, Sets
-from ..data.simulators import for_model, split_output
 from ..data.single import DRAW
+from ..data.tables import vector
 from ..estimators import Ensemble, Estimator
-from ..evaluation import Call, Options
+from ..evaluation import Call, Evaluator, Options
+from .simulating import Lookalikes
 
 
 def bootstrap(
@@ -28,7 +27,10 @@ def bootstrap(
     blocks: Any = None,
     X: Any = None,
     *,
+    fixed_X: bool = False,
     simulator: Callable[..., Any] | None = None,
+    simulator_args: Sequence[Any] | None = None,
+    simulator_kwargs: Mapping[str, Any] | None = None,
     seed: Any = None,
     **options: Unpack[Options],
 ) -> Any:
@@ -36,50 +38,61 @@ def bootstrap(
 
     - By default the replicates are resampled.
     - ``blocks`` has a label for each replicate. Whole blocks are drawn until there are m replicates.
-    - ``simulator(theta, rng)`` makes it parametric: B data sets are simulated at the estimate, and given the gaps of
-      ``Z``. It is passed the ``m`` of ``Z`` if it has such an argument, and may return ``(Z, X)``.
+    - ``simulator`` makes it parametric: B data sets are simulated at the estimate, with the m and the gaps of ``Z``.
+      It is one that ``train`` takes, with any ``simulator_args`` and ``simulator_kwargs``.
     - As in R, a list or array of several data sets is taken as the simulations of a parametric bootstrap. The further
       dimensions of an xarray are looped over, as everywhere.
+
+    An ``X`` that is computed from the data must be computed again for each sample. Pass the function that does so, from
+    one data set ``(m, *replicate)`` to ``(q,)``, or a simulator that returns ``(Z, X)``. For an ``X`` that does not
+    depend on the data, such as a covariate, pass ``fixed_X=True``.
     """
     call, B = Call("bootstrap", estimator, options), checks.integer("B", B, 2)
     if simulator is not None and blocks is not None:
         raise ValueError("pass blocks for a block bootstrap or simulator for a parametric one, not both")
-    data, rng = call.read(Z, X), np.random.default_rng(seed)
-    if blocks is not None:
-        blocks = data.per_replicate(blocks, "blocks")
+    statistic = X if callable(X) else None
+    data, rng = call.read(Z, None if statistic else X), np.random.default_rng(seed)
+    resample = resampler(None if blocks is None else data.per_replicate(blocks, "blocks"))
+    lookalikes = None if simulator is None else Lookalikes(call, simulator, simulator_args, simulator_kwargs)
+
+    def with_X(sets: Collection) -> Collection:
+        if statistic is None:
+            return sets
+        names = call.geometry.x_names
+        values = [vector(statistic(z), "the result of X", names) for block in sets.blocks() for z in block.split()]
+        return replace(sets, per_set={**sets.per_set, "X": np.array(values)})
 
     def estimates(copies: Collection) -> NDArray:
         return call.group.point(call.run.unchecked(), copies)
 
-    def draws(sets: Collection, rng: np.random.Generator) -> NDArray:
-        centres = call.group.point(call.run, sets)  # This also checks the data.
-        copier = resampler(blocks) if simulator is None else _simulating(call, simulator, centres)
+    def draws(run: Evaluator, sets: Collection, rng: np.random.Generator) -> NDArray:
+        sets = with_X(sets)
+        centres = call.group.point(run, sets)  # This also checks the data.
+
+        def copier(k: int, one: Sets, count: int, rng: np.random.Generator) -> Collection:
+            if lookalikes:
+                copies = with_X(lookalikes(one, np.tile(centres[k], (count, 1)), rng))
+            else:
+                copies = with_X(resample(k, one, count, rng))
+            _check_X("X" in one.per_set, "X" in copies.per_set, fixed_X)
+            return copies
+
         return replications(estimates, sets, B, copier, itertools.repeat(rng))
 
     if data.source is not None:
         return call.apply(draws, data, {DRAW: range(B), **call.estimates_axis}, rng)
     if len(data.sets) == 1:
-        return draws(data.sets, rng)[0]
+        return call.checked(draws, data.sets, rng)[0]
     if simulator is not None or blocks is not None:
         raise ValueError(f"a bootstrap with blocks or a simulator takes one data set; got {len(data.sets)}")
-    return call.group.point(call.run, data.sets)
+    return call.on_simulations(call.group.point, with_X(data.sets))[0]
 
 
-def _simulating(call: Call, simulator: Callable[..., Any], centres: NDArray) -> Copier:
-    """Simulates at the estimate of each data set."""
-    takes_m = "m" in inspect.signature(simulator).parameters
-    centres = for_model(simulator, centres, call.first.names)
-
-    def copier(k: int, one: Sets, count: int, rng: np.random.Generator) -> Collection:
-        m, name = len(one.rows), "the simulator's output"
-        Z, X = split_output(simulator(np.tile(centres[k], (count, 1)), rng, **({"m": m} if takes_m else {})))
-        copies = read(Z, call.geometry, name=name, several=True, simulated=True, X=X).sets
-        if len(copies) != count or (copies.m != m).any():
-            raise ValueError(
-                f"the simulator must give {count} data sets of m = {m} replicates, like Z; "
-                f"got {len(copies)} with m from {copies.m.min()} to {copies.m.max()}"
-            )
-        values = copies.take(np.arange(count)).rows.reshape(count, *one.rows.shape)
-        return replace(copies, Z=np.where(np.isnan(one.rows), np.nan, values))
-
-    return copier
+def _check_X(needed: bool, recomputed: bool, fixed: bool) -> None:
+    if recomputed and fixed:
+        raise ValueError("fixed_X=True, but X is a function or the simulator gives its own X; leave one of them out")
+    if needed and not (recomputed or fixed):
+        raise ValueError(
+            "the bootstrap must know how X changes with the data, or its intervals are too short. If X is computed "
+            "from the data, pass that function as X, or a simulator that returns (Z, X). If not, pass fixed_X=True"
+        )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
-from ..data.arrays import ShapeError, gaps_as_nan, is_list_of_data_sets
+from ..data.arrays import ShapeError, is_list_of_data_sets
 from ..data.bounds import read_bounds
 from ..data.simulators import for_model
-from ..data.single import as_trained, completions
+from ..data.single import as_trained
 from ..data.tables import Given, Rows, table, vector
 from ..evaluation import Options
 from ..progress import bar
-from .convergence import examine
+from .completion import Completer, ConditionalSimulator
+from .convergence import Chain, Settings, Step
 from .maximisation import Maximiser, maximiser
 
 Array = NDArray[np.float64]
-ConditionalSimulator = Callable[[Any, Array, np.random.Generator, int], ArrayLike]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +31,11 @@ class EMResult:
     """The result of `EM`. For a list of K data sets, each array gains a first axis K, and ``iterates`` is a list."""
 
     estimate: Array
-    """``(d,)``: the mean of the iterates that came after the drift had ended."""
+    """``(d,)``: the limit of the iterates, from those that came after the drift had ended. Otherwise the last."""
     standard_error: Array
-    """``(d,)``: the Monte Carlo error of ``estimate``, not its sampling error. NaN if the run was too short to tell."""
+    """``(d,)``: the Monte Carlo error of ``estimate``, not its sampling error. NaN if the drift had not ended."""
     converged: bool | NDArray[np.bool_]
+    """Whether the drift had ended, and ``standard_error`` is below half the sampling error."""
     iterates: Array | list[Array] = field(repr=False)
     """``(L + 1, d)``: ``theta_0`` and the L iterates."""
     parameter_names: tuple[str, ...] | None = None
@@ -48,7 +49,7 @@ def EM(
     *,
     nsims: int = 30,
     niterations: int = 100,
-    tolerance: float = 0.01,
+    tolerance: float = 0.1,
     nconsecutive: int = 3,
     burnin: int = 2,
     bounds: ArrayLike | None = None,
@@ -68,9 +69,9 @@ def EM(
         theta_0: The start, ``(d,)``, or ``(K, d)`` for a start to each data set.
         nsims: The number of completions in an iteration. It may exceed the m that a network was trained on.
         niterations: The most iterations to run. A run that has not converged by then gives a warning.
-        tolerance: A parameter is settled when it is within this relative distance of the limit of the iterates, or
-            when its drift has ended and only Monte Carlo noise moves it. Zero runs every iteration.
-        nconsecutive: A run stops once every parameter has been settled for this many iterations.
+        tolerance: A run stops once its drift has ended and its Monte Carlo error is below this share of the sampling
+            error. Zero runs every iteration, with no jumps ahead.
+        nconsecutive: A run has converged once it has shown no drift for this many iterations.
         burnin: How many of the first iterates to disregard at the least. Those that drift are left out in any case.
         bounds: A pair ``(lower, upper)`` for each parameter, to which the iterates are clipped. A network shrinks
             away from the edges of its prior, so train it on a wider one and pass the real one here.
@@ -101,37 +102,39 @@ def EM(
     if not data_sets:
         raise ValueError("Z is an empty list; EM needs at least one data set")
     starts, names = _starts(theta_0, len(data_sets), step.names)
-    entropy = None if seed is None else int(np.random.default_rng(seed).integers(2**63))
+    entropy = int(np.random.default_rng(seed).integers(2**63))
+    limits = _limits(bounds, names, starts.shape[1])
+    settings = Settings(nsims, niterations, tolerance, nconsecutive, burnin)
     runs = []
     for k, (z, start) in enumerate(zip(data_sets, starts, strict=True)):
         name = f"data set {k}" if several else "Z"
         z = as_trained(z, step.geometry, options.get("dims"), name, checked=not options.get("extrapolate"))
-        runs.append(_Run(z, name, start, entropy))
-    limits = _limits(bounds, names, starts.shape[1])
+        runs.append(_Run(Completer(z, name, entropy), Chain(start, limits, settings)))
+        step.check_data(runs[-1].data.values, name)
 
-    active = [run for run in runs if not run.observed.all()]
-    with bar("EM", "iteration", niterations, shown=bool(verbose and active)) as progress:
-        for iteration in range(1, niterations + 1):
-            if not active:
-                break
-            _maximise(step, active, lambda run: run.complete(simulateconditional, nsims, names), limits, names)
-            if tolerance > 0 or iteration > niterations - nconsecutive:
-                for run in active:
-                    run.judge(burnin, tolerance, nconsecutive)
-            shown = {"unfinished": sum(not run.converged for run in active)} if several else {"theta": runs[0].path[-1]}
-            active = [run for run in active if not (run.converged and tolerance > 0)]
-            progress.set_postfix(shown, refresh=False)
-            progress.update()
-        progress.total = progress.n
+    def completed(run: _Run, asked: Step) -> Array:
+        theta = for_model(simulateconditional, asked.theta, names)
+        return run.data.complete(simulateconditional, theta, asked.iteration, nsims)
 
-    if whole := [run for run in runs if run.observed.all()]:
-        if replicate_ndim is None:
-            replicate_ndim = _replicate_ndim(step, runs)
-        _maximise(step, whole, lambda run: run.copies(nsims, replicate_ndim), limits, names)
-        for run in whole:
-            run.converged, run.estimate, run.standard_error = True, run.path[-1], np.zeros_like(run.path[-1])
+    if incomplete := [run for run in runs if not run.data.observed.all()]:
+        with bar("EM", "iteration", niterations, shown=bool(verbose)) as progress:
+            for iteration, unfinished in _iterate(step, incomplete, completed, names):
+                shown = {"unfinished": unfinished} if several else {"theta": runs[0].chain.path[-1]}
+                progress.set_postfix(shown, refresh=False)
+                progress.update(iteration - progress.n)
+            progress.total = progress.n
 
-    if failed := [run.name for run in runs if not run.converged]:
+    if whole := [run for run in runs if run.data.observed.all()]:
+        ndim = _replicate_ndim(step, runs) if replicate_ndim is None else replicate_ndim
+        asked = [(run, Step(run.chain.path[0], 1)) for run in whole]
+        for run, theta in zip(
+            whole, _maximise(step, asked, lambda run, _: run.data.copies(nsims, ndim), names), strict=True
+        ):
+            run.chain.end_at(theta)
+
+    chains = [run.chain for run in runs]
+    step.check_results(np.array([chain.estimate for chain in chains]))
+    if failed := [run.data.name for run in runs if not run.chain.converged]:
         which = f" for {len(failed)} of {len(runs)} data sets, first {failed[0]}" if several else ""
         warnings.warn(
             f"EM did not converge in {niterations} iterations{which}. Look at the iterates: if they drift, raise "
@@ -140,101 +143,68 @@ def EM(
             stacklevel=2,
         )
     if not several:
-        (run,) = runs
-        return EMResult(run.estimate, run.standard_error, run.converged, np.array(run.path), names)
+        (chain,) = chains
+        return EMResult(chain.estimate, chain.standard_error, chain.converged, np.array(chain.path), names)
     return EMResult(
-        np.array([run.estimate for run in runs]),
-        np.array([run.standard_error for run in runs]),
-        np.array([run.converged for run in runs]),
-        [np.array(run.path) for run in runs],
+        np.array([chain.estimate for chain in chains]),
+        np.array([chain.standard_error for chain in chains]),
+        np.array([chain.converged for chain in chains]),
+        [np.array(chain.path) for chain in chains],
         names,
     )
 
 
+@dataclass(frozen=True, eq=False)
 class _Run:
-    """One data set, its stream of random numbers, and its iterates so far."""
-
-    def __init__(self, Z: Any, name: str, start: Array, entropy: int | None) -> None:
-        self.Z, self.name = Z, name
-        self.values = np.array(gaps_as_nan(Z, name), dtype=np.float64)
-        self.observed = ~np.isnan(self.values)
-        if not self.observed.any():
-            raise ValueError(f"{name} is wholly missing: none of its {self.values.size} cells is observed")
-        # The stream depends on the data and not on their place in the list.
-        digest = hashlib.sha256(self.observed.tobytes() + self.values[self.observed].tobytes()).digest()
-        self.rng = np.random.default_rng(None if entropy is None else [entropy, int.from_bytes(digest[:8])])
-        self.path = [start]
-        self.estimate, self.standard_error = start, np.full_like(start, np.nan)
-        self.streak, self.converged = 0, False
-        self.replicate_ndim: int | None = None
-
-    def complete(self, simulateconditional: ConditionalSimulator, nsims: int, names: Any) -> Array:
-        """The E-step, with checks of what the simulator returns."""
-        where = f"for {self.name} at theta = {self.path[-1]}"
-        try:
-            drawn = simulateconditional(self.Z, for_model(simulateconditional, self.path[-1], names), self.rng, nsims)
-        except Exception as error:
-            error.add_note(f"raised by simulateconditional {where}")
-            raise
-        if len(self.path) == 1 and not np.array_equal(gaps_as_nan(self.Z, self.name), self.values, equal_nan=True):
-            raise ValueError(f"simulateconditional wrote into {self.name}; it must fill the gaps of a copy")
-        completed = completions(drawn, self.Z, f"the result of simulateconditional {where}")
-
-        shape = self.values.shape
-        bare, stacked = (nsims, *shape), (nsims * shape[0], *shape[1:])
-        if completed.shape not in (bare, stacked):
-            raise ValueError(
-                f"simulateconditional returned shape {completed.shape} {where}; with nsims = {nsims} it must be "
-                f"{bare} if the data are one replicate, or {stacked} if they are {shape[0]} replicates"
-            )
-        if count := np.count_nonzero(np.isnan(completed)):
-            raise ValueError(f"simulateconditional returned NaN in {count} cells {where}; it must fill every gap")
-
-        # Completions may come data set by data set, or replicate by replicate. Single precision is not a change.
-        known = self.values[self.observed]
-        slack = 1e-6 * np.abs(known).max()
-        layouts = (completed.reshape(bare), completed.reshape(shape[0], nsims, *shape[1:]).swapaxes(0, 1))
-        if all(np.abs(layout[:, self.observed] - known).max() > slack for layout in layouts):
-            draw, *cell = np.argwhere(np.abs(layouts[0] - self.values) > slack)[0].tolist()
-            raise ValueError(
-                f"simulateconditional changed observed cells {where}: cell {tuple(cell)} went from "
-                f"{self.values[*cell]} to {layouts[0][draw, *cell]}"
-            )
-        self.replicate_ndim = completed.ndim - 1
-        return np.asarray(completed, dtype=np.float64)
-
-    def copies(self, nsims: int, replicate_ndim: int | None) -> Array:
-        """The E-step for data without gaps."""
-        ndim = self.values.ndim
-        if replicate_ndim not in (None, ndim, ndim - 1):
-            raise ValueError(
-                f"{self.name}, shaped {self.values.shape}, cannot have replicates of {replicate_ndim} axes"
-            )
-        bare = ndim <= 2 if replicate_ndim is None else ndim == replicate_ndim
-        return np.concatenate([self.values[None] if bare else self.values] * nsims)
-
-    def judge(self, burnin: int, tolerance: float, nconsecutive: int) -> None:
-        self.estimate, self.standard_error, settled = examine(np.array(self.path), burnin, tolerance)
-        self.streak = self.streak + 1 if settled else 0
-        self.converged = self.streak >= nconsecutive
+    data: Completer
+    chain: Chain
 
 
-def _maximise(step: Maximiser, runs: list[_Run], complete: Callable[[_Run], Array], limits: Array, names: Any) -> None:
-    """The M-step: add an iterate to each run."""
-    estimates = step((complete(run) for run in runs), [run.path[-1].copy() for run in runs])
-    for run, estimate in zip(runs, estimates, strict=True):
+Asked = list[tuple[_Run, Step]]
+EStep = Callable[[_Run, Step], Array]
+
+
+def _iterate(step: Maximiser, runs: list[_Run], completed: EStep, names: Any) -> Iterator[tuple[int, int]]:
+    """Take the steps that the chains ask for, all at once. Yield the iteration reached and the number still running."""
+    steps = {run: run.chain.steps() for run in runs}
+    asked = [(run, next(steps[run])) for run in runs]
+    while asked:
+        answered = zip(asked, _answers(step, asked, completed, names), strict=True)
+        iteration, asked = min(one.iteration for _, one in asked), []
+        for (run, _), theta in answered:
+            with suppress(StopIteration):
+                asked.append((run, steps[run].send(theta)))
+        yield iteration, len(asked)
+
+
+def _answers(step: Maximiser, asked: Asked, completed: EStep, names: Any) -> Sequence[Array | None]:
+    """A tentative θ may be one that the user's functions cannot take, such as a negative variance."""
+    if not any(one.tentative for _, one in asked):
+        return _maximise(step, asked, completed, names)
+    try:
+        with np.errstate(all="ignore"):
+            return _maximise(step, asked, completed, names)
+    except Exception:
+        return [None] if len(asked) == 1 else [_answers(step, [one], completed, names)[0] for one in asked]
+
+
+def _maximise(step: Maximiser, asked: Asked, completed: EStep, names: Any) -> list[Array]:
+    estimates = step((completed(*pair) for pair in asked), [one.theta.copy() for _, one in asked])
+    result = []
+    for (run, one), estimate in zip(asked, estimates, strict=True):
         theta = vector(estimate, "the estimator's result", names)
-        if theta.shape != run.path[0].shape or not np.isfinite(theta).all():
+        if theta.shape != one.theta.shape or not np.isfinite(theta).all():
             raise ValueError(
-                f"the estimator must return {len(run.path[0])} finite values, as theta_0 has; got {estimate!r} "
-                f"for {run.name} in iteration {len(run.path)}"
+                f"the estimator must return {len(one.theta)} finite values, as theta_0 has; got {estimate!r} "
+                f"for {run.data.name} in iteration {one.iteration}"
             )
-        run.path.append(np.clip(theta, *limits))
+        result.append(np.clip(theta, *run.chain.limits))
+    return result
 
 
 def _replicate_ndim(step: Maximiser, runs: list[_Run]) -> int | None:
     """The number of axes of a replicate, if the simulator has shown it or the estimator knows it."""
-    shown = (run.replicate_ndim for run in runs if run.replicate_ndim is not None)
+    shown = (run.data.replicate_ndim for run in runs if run.data.replicate_ndim is not None)
     return next(shown, step.geometry.rank if step.geometry else None)
 
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ..data import support
 from ..data.sets import Collection
 from ..estimators import Ensemble, Estimator
-from ..evaluation import Call, Options
+from ..estimators.findings import Findings
+from ..evaluation import Call, Evaluator, Options
 from ..interop.inference import is_network, point_estimate, upstream_options
 
 
@@ -40,13 +41,7 @@ def estimate(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **options: 
     if is_network(estimator):
         return point_estimate(estimator, Z, X, options.get("dims"), **upstream_options(options))
     call = Call("estimate", estimator, options)
-
-    def estimates(data: Collection) -> NDArray:
-        result = call.group.point(call.run, data)
-        call.warn_of_piles(result)
-        return result
-
-    return call.apply(estimates, call.read(Z, X), call.estimates_axis)
+    return call.apply(call.group.point, call.read(Z, X), call.estimates_axis)
 
 
 def summarystatistics(estimator: Estimator, Z: Any, X: Any = None, **options: Unpack[Options]) -> Any:
@@ -56,17 +51,18 @@ def summarystatistics(estimator: Estimator, Z: Any, X: Any = None, **options: Un
         raise TypeError("each member of an Ensemble has its own summaries; pass one of ensemble.members")
     count = call.run.network(estimator).evaluate(estimator.trained.inputs.blank(), pooled=True).shape[1]
 
-    def summaries(data: Collection) -> NDArray:
-        return call.run(estimator, data, pooled=True).astype(np.float64)
+    def summaries(run: Evaluator, data: Collection) -> NDArray:
+        return run(estimator, data, pooled=True).astype(np.float64)
 
     return call.apply(summaries, call.read(Z, X), {"summary": range(count)})
 
 
 def outlierscore(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **options: Unpack[Options]) -> Any:
-    """How far each data set lies from the training data in level, spread or largest value, ``(K,)``.
+    """How unlike the model's simulations each data set is, ``(K,)``.
 
-    The score is 0 at the median of the simulations, and 1 where one in a thousand lies beyond. ``estimate`` and its
-    kin warn above 1.3 and refuse above 2.5.
+    It weighs level, spread, shape, ties, dependence at several scales, the pattern of gaps and the network's own
+    summaries. ``estimate`` and its kin warn above 1.3, which under 1% of simulations pass. Only level and spread can
+    take it above 2.5, where they refuse.
     """
     call = Call("outlierscore", estimator, options, verbose=False)
     fit = call.first.trained
@@ -76,7 +72,12 @@ def outlierscore(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **optio
     data = call.read(Z, X)
     call.run = call.run.unchecked()  # Data that are far away are to get their score.
 
-    def scores(data: Collection) -> NDArray:
-        return np.concatenate([seen.scores(fit.inputs.prepare(sets)) for sets in data.blocks()])
+    def scores(run: Evaluator, data: Collection) -> NDArray:
+        findings = Findings(fit, call.first.names, len(data))
+        for start, sets in run.blocks(data):
+            prepared = fit.inputs.prepare(sets)
+            outputs = run.network(call.first).evaluate(prepared.batch) if fit.typical else np.empty((len(sets.m), 0))
+            findings.score(start, prepared, np.nan_to_num(outputs), seen.scores(prepared))
+        return findings.scores
 
     return call.apply(scores, data, {})

@@ -14,7 +14,7 @@ from ..data.sets import Collection
 from ..data.single import Draws
 from ..estimators import Ensemble, Estimator
 from ..estimators.base import G, Group
-from ..evaluation import Call, Options
+from ..evaluation import Call, Evaluator, Options
 
 ENDS: Labels = {"bound": ("lower", "upper")}
 
@@ -52,8 +52,8 @@ def quantiles(
 
 
 def _at_levels(call: Call, Z: Any, X: Any, levels: Sequence[float], axis: Labels) -> Any:
-    def values(data: Collection) -> NDArray[np.float64]:
-        return call.group.quantiles(call.run, data, levels)
+    def values(run: Evaluator, data: Collection) -> NDArray[np.float64]:
+        return call.group.quantiles(run, data, levels)
 
     return call.apply(values, call.read(Z, X), {**call.estimates_axis, **axis})
 
@@ -69,4 +69,8 @@ def calibrate(estimator: G, theta: Any, Z: Any, X: Any = None, *, B: int = 100, 
     call = Call("calibrate", estimator, options)
     data = call.read(Z, X, call.first.truth(theta, "theta"))
     call.first.check_truth(data.theta, "theta")
-    return call.first.calibrated(estimator, call.run, data.theta, data.sets, B)
+
+    def calibrated(run: Evaluator, sets: Collection) -> G:
+        return call.first.calibrated(estimator, run, data.theta, sets, B)
+
+    return call.on_simulations(calibrated, data.sets)[0]

@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.dimensions import Geometry
-from ..data.sets import Collection
+from ..data.fills import described, fill_in, is_code
+from ..data.sets import Collection, Status
+from ..data.support import fill_values
 from ..estimators.base import Group
+from ..estimators.findings import Findings
 from ..evaluation import Call, Options
 from ..interop.datasets import record_of
 from ..interop.inference import is_network, point_estimate, upstream_options
@@ -24,6 +27,15 @@ class Maximiser:
 
     def __call__(self, completions: Iterable[NDArray], thetas: list[NDArray]) -> Iterable[Any]:
         raise NotImplementedError
+
+    def check_data(self, values: NDArray, name: str) -> None:
+        """Refuse a fill value. It is sought before the data are completed, which repeats all their values."""
+        fill = fill_in(values.ravel())
+        if is_code(fill):
+            raise ValueError(f"{name} {described(fill)}")
+
+    def check_results(self, estimates: NDArray) -> None:
+        """Warn of whatever is doubtful about the estimates ``(K, d)``."""
 
 
 def maximiser(estimator: Any, options: Options) -> Maximiser:
@@ -70,6 +82,20 @@ class _Neural(Maximiser):
             self._check(data)
         return self._estimates(data.Z, data)
 
+    def check_data(self, values: NDArray, name: str) -> None:
+        fit = self.call.first.trained
+        if self.call.run.extrapolate or values.shape[values.ndim - self.call.geometry.rank :] != fit.inputs.replicate:
+            return
+        (sets,) = Collection.of([values.reshape(-1, *fit.inputs.replicate)]).blocks()
+        for objection in fill_values(sets, fit.inputs, fit.support):
+            raise ValueError(f"{name} {objection.detail}")
+
+    def check_results(self, estimates: NDArray) -> None:
+        if not self.call.run.extrapolate:
+            findings = Findings(self.call.first.trained, self.call.first.names, len(estimates))
+            findings.of_quantiles(estimates[..., None], [0.5])
+            findings.warn_of_results()
+
     def _estimates(self, Z: list[NDArray], data: Collection) -> NDArray:
         per_set = {name: np.resize(values, (len(Z), values.shape[1])) for name, values in data.per_set.items()}
         return self.call.group.point(self.call.run.unchecked(), Collection.of(Z, per_set=per_set, simulated=True))
@@ -82,7 +108,10 @@ class _Neural(Maximiser):
         # Completions share their observed values, so they vary more than as many independent replicates do.
         slack = min(fit.support.ranges[0, 0] ** 0.5, 2.5)
         for sets in Collection.of([z[:most] for z in data.Z], "the completed data", per_set=data.per_set).blocks():
-            fit.support.check(sets, fit.inputs.prepare(sets), slack)
+            prepared = fit.inputs.prepare(sets)
+            for objection in fit.support.objections(sets, prepared, fit.support.scores(prepared) / slack):
+                if objection.status != Status.MISFIT:
+                    sets.refuse(*objection)
         if data.m.max() <= fit.support.limits[1, 0]:
             return
 

@@ -14,8 +14,9 @@ from ..data.sets import Collection
 from ..data.single import DRAW, Draws
 from ..data.tables import PARAMETER, parameters
 from ..estimators import Ensemble, Estimator
+from ..estimators.drawn import noted
 from ..estimators.ratio import log_ratios
-from ..evaluation import Call, Options
+from ..evaluation import Call, Evaluator, Options
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -41,8 +42,8 @@ def sampleposterior(
     call, N = Call("sampleposterior", estimator, options), checks.integer("N", N)
     sampler = call.first.sampler(call.group, grid, logprior)
 
-    def draws(data: Collection, rng: np.random.Generator) -> NDArray:
-        return np.array(list(sampler(call.run, data, N, itertools.repeat(rng))))
+    def draws(run: Evaluator, data: Collection, rng: np.random.Generator) -> NDArray:
+        return np.array(list(noted(sampler(run, data, N, itertools.repeat(rng)), run)))
 
     return call.apply(draws, call.read(Z, X), {DRAW: range(N), **call.estimates_axis}, np.random.default_rng(seed))
 
@@ -56,8 +57,8 @@ def logratio(estimator: Estimator | Ensemble, Z: Any, grid: Any, X: Any = None, 
     points = parameters(grid, "grid", call.first.names)
     call.first.check_truth(points.values, "grid", bounded=not call.run.extrapolate)
 
-    def ratios(data: Collection) -> NDArray:
-        return np.array(list(log_ratios(call.group, call.run, data, points.values)))
+    def ratios(run: Evaluator, data: Collection) -> NDArray:
+        return np.array(list(log_ratios(call.group, run, data, points.values)))
 
     return call.apply(ratios, call.read(Z, X), {"point": points.row_labels})
 

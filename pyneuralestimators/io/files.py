@@ -14,8 +14,10 @@ from ..data.axes import Axis
 from ..data.censoring import Censoring
 from ..data.encodings import Masking, Standardising
 from ..data.inputs import Inputs
+from ..data.prior import LEVELS, Reach
 from ..data.scaling import Affine
 from ..data.support import Support
+from ..data.typical import Typical
 from ..engines import JuliaNetwork
 from ..engines.probe import Probe
 from ..estimators import Ensemble, Estimator
@@ -31,7 +33,7 @@ TYPES: list[type] = [
     *(getattr(nn, name) for name in nn.__all__),
     *kinds(),
     *(JuliaNetwork, Masking, Standardising, Censoring, Ensemble),
-    *(Fit, Calibration, Inputs, Axis, Affine, Link, Support, Probe),
+    *(Fit, Calibration, Inputs, Axis, Affine, Link, Support, Probe, Typical, Reach),
 ]
 MAX_PARTS = 1000
 """The most parameters, levels and coupling layers in a file."""
@@ -107,6 +109,8 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     yield "scales", all(s.centre.shape == s.gain.shape == (s.gain.size,) for s in (inputs.data_scale, inputs.set_scale))
     yield "ranges", support is None or (support.ranges.shape == (2, 2 + inputs.q) and support.count > 0)
     yield "summaries", support is None or support.typical is None or support.typical.shape == (3, 3)
+    yield "ranges", support is None or support.atoms is None or support.atoms.ndim == 1
+    yield "ranges", support is None or support.x_quantiles is None or support.x_quantiles.shape == (3, inputs.q)
     yield "history", fit.history is None or (fit.history.shape[1:] == (len(HISTORY),) and len(fit.history))
     yield "prior", fit.edges is None or fit.edges.shape == (2, d)
     yield "prior", fit.prior is None or fit.prior.shape[1:] == (d,)
@@ -114,6 +118,14 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
         yield "probe", all(array.dtype == np.float32 for array in _arrays(probe).values())
         yield "probe", probe.rows.shape[1:] == inputs.shape[::-1] and len(probe.rows) > 0
         yield "probe", probe.X.shape == (1, inputs.set_scale.gain.size) and probe.theta.shape == (1, d)
+    if typical := fit.typical:
+        yield "statistics", typical.basis.ndim == typical.means.ndim == 2 and typical.cutoff > 0
+        clusters, size = typical.means.shape
+        yield "statistics", clusters and typical.whitening.shape == (clusters, size, size)
+        yield "statistics", size == len(fit.features.names) + typical.basis.shape[1]
+    if reach := fit.reach:
+        yield "prior", reach.quantiles.shape == (len(LEVELS), d) and reach.pinned.shape == (2, d)
+        yield "prior", reach.vague.dtype == bool and reach.vague.shape == (len(typical.means) if typical else 1, d)
     yield "weights", fit.weights.dtype == np.float32 and fit.weights.ndim == 1 and np.isfinite(fit.weights).all()
     if not estimator.network.is_code:  # Sizing one would run it.
         yield "weights", Architecture.of(estimator, inputs).size == fit.weights.size

@@ -53,6 +53,10 @@ class Network:
         """The fixed statistics that are to be computed for it."""
         return ()
 
+    def with_sample_size(self) -> Network:
+        """A network that is told m, if it can be and would not otherwise know it."""
+        return self
+
     @property
     def has_head(self) -> bool:
         """Whether it includes the layers that an estimator would put after the summaries."""

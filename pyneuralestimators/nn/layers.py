@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import checks
@@ -369,6 +369,11 @@ class DeepSet(Layer):
     @property
     def statistics(self) -> tuple[str, ...]:
         return tuple(self.S)
+
+    def with_sample_size(self) -> Network:
+        if self.aggregate == "sum" or any(name.endswith("samplesize") for name in self.S):
+            return self
+        return replace(self, S=(*self.S, "logsamplesize"))
 
     def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
         return self.resolve(inputs.shape, slots, inputs.extra)

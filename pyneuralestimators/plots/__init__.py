@@ -8,8 +8,10 @@ from .distributions import plotcorner, plotdistribution
 from .estimates import plotestimates
 from .fields import plotfields, plotmap
 from .histories import plotiterates, plotrisk
+from .predictive import checkmodel
 
 __all__ = [
+    "checkmodel",
     "plotchi",
     "plotconfusion",
     "plotcorner",

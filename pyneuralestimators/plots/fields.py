@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +12,16 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import QuadMesh
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from ..data.arrays import gaps_as_nan, is_dataset, is_list_of_arrays, is_pandas, is_xarray
 from ..data.axes import is_longitude, rows_and_columns, unwrapped
+from ..data.sets import Status
 from .canvas import MOST_PANELS, Canvas, colour, labels, literal
 from .tables import Labels
 
@@ -67,7 +70,8 @@ def plotfields(
 def plotmap(result: Any, parameter_labels: Labels = None, *, cmap: Any = "viridis", ax: Any = None) -> Figure:
     """The result of ``estimatemap``: a panel and a colour bar for each parameter, with NaN in grey.
 
-    A classifier's probabilities run from 0 to 1. A map along one dimension is a line.
+    Windows that do not fit the model are hatched. A classifier's probabilities run from 0 to 1. A map along one
+    dimension is a line.
     """
     axis = next((dim for dim in ("parameter", "model") if dim in getattr(result, "coords", ())), None)
     if not is_xarray(result) or axis is None:
@@ -92,6 +96,9 @@ def plotmap(result: Any, parameter_labels: Labels = None, *, cmap: Any = "viridi
         else:
             _bar([panel], _draw(panel, field, cmap, Normalize(0, 1) if axis == "model" else Normalize()), "")
         panel.set_title(title)
+    if "status" in result.coords and (result.status == Status.MISFIT).any():
+        marks = [_mark_misfit(panel, field) for panel, field in zip(canvas.axes, result, strict=True)]
+        canvas.legend([(marks[0], "Does not fit the model")])
     return canvas.figure
 
 
@@ -140,7 +147,7 @@ def _title(field: xr.DataArray, dims: Sequence[Any]) -> str:
 
 def _name(variable: xr.DataArray) -> str:
     name, units = variable.attrs.get("long_name", variable.name or ""), variable.attrs.get("units")
-    return literal(f"{name} ({units})" if units else name)
+    return literal(textwrap.fill(f"{name} ({units})" if units else str(name), 40))
 
 
 def _centres(coordinate: xr.DataArray) -> NDArray:
@@ -176,7 +183,7 @@ def _height(field: xr.DataArray) -> float:
 
 
 def _draw(ax: Axes, field: xr.DataArray, cmap: Any, norm: Normalize) -> QuadMesh:
-    field = field.sortby([dim for dim in field.dims if field[dim].dtype.kind in "fiuM" and dim in field.coords])
+    field = _sorted(field)
     y, x = (field[dim] for dim in field.dims)
     colours = plt.get_cmap(cmap).with_extremes(bad=GAP)
     mesh = ax.pcolormesh(_edges(x), _edges(y), field.values, cmap=colours, norm=norm, rasterized=True)
@@ -184,6 +191,25 @@ def _draw(ax: Axes, field: xr.DataArray, cmap: Any, norm: Normalize) -> QuadMesh
     _label(ax.xaxis, x)
     _label(ax.yaxis, y)
     return mesh
+
+
+def _mark_misfit(ax: Axes, field: xr.DataArray) -> Any:
+    """The result is the handle for a legend."""
+    field = _sorted(field)
+    misfit = (field.status == Status.MISFIT).broadcast_like(field).values
+    if field.ndim == 1:
+        return ax.plot(_centres(field[field.dims[0]])[misfit], field.values[misfit], "x", color="black", gid="misfit")[
+            0
+        ]
+    y, x = (_edges(field[dim]) for dim in field.dims)
+    hatching: dict[str, Any] = {"hatch": "////", "edgecolor": "white", "linewidth": 0}
+    cells = np.ma.masked_equal(misfit, False)
+    ax.pcolor(x, y, cells, cmap=ListedColormap(["none"]), gid="misfit", rasterized=True, **hatching)
+    return Patch(facecolor="0.4", **hatching)
+
+
+def _sorted(field: xr.DataArray) -> xr.DataArray:
+    return field.sortby([dim for dim in field.dims if field[dim].dtype.kind in "fiuM" and dim in field.coords])
 
 
 def _label(axis: Axis, coordinate: xr.DataArray) -> None:

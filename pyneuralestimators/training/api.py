@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import checks, engines
+from ..data.simulators import Bound
 from ..estimators import Ensemble, Estimator, PointEstimator
 from ..estimators.base import accepted
 from ..estimators.point import tanhloss
@@ -18,7 +19,7 @@ from ..io.archive import StrPath
 from ..nn.base import Network
 from ..seeds import Stream, stream
 from .checkpoint import RunFolder, is_whole
-from .feeds import Bound, Feed, Fixed, Simulated, Simulation
+from .feeds import Feed, Fixed, Simulated, Simulation
 from .fit import TrainingRun
 from .loop import Settings
 from .reader import TrainingReader

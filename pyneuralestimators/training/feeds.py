@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,10 +16,11 @@ from numpy.typing import NDArray
 
 from ..data.arrays import copied, indexed, is_labelled
 from ..data.sets import Collection, Sets, block_values
-from ..data.simulators import in_label_order, model_order, split_output
+from ..data.simulators import Bound, in_label_order, model_order, split_output
 from ..data.tables import as_array
 from ..seeds import Stream, stream
 from . import workers
+from .noise import check_noise
 from .reader import TrainingReader
 
 Block = tuple[NDArray[np.float64], Sets]
@@ -30,6 +32,10 @@ Task = tuple[Any, np.random.Generator]
 
 BLOCKS = 16
 """An epoch has at least this many blocks, if it has as many batches."""
+
+
+REVIEWED = 4000
+"""The number of data sets that should show what the model's data look like."""
 
 
 class Feed(Protocol):
@@ -44,6 +50,9 @@ class Feed(Protocol):
         """The training data that can be seen before training. A simulator has none."""
 
     def validation(self) -> Iterable[Block]: ...
+
+    def for_review(self) -> Iterable[Block]:
+        """The validation data, and then some of training if those are fewer than ``REVIEWED``."""
 
     def held_back(self) -> Iterable[Block]:
         """Data that neither training nor validation sees, for an estimator that ``holds_back``."""
@@ -60,6 +69,14 @@ def _sizes(K: int, batchsize: int, sets_in_memory: int) -> list[int]:
     size = batchsize * max(min(K // BLOCKS, sets_in_memory, 4096) // batchsize, 1)
     count = max(K // size, 1)
     return [size] * (count - 1) + [K - size * (count - 1)]
+
+
+def _first(blocks: Iterable[Block], count: int) -> Iterator[Block]:
+    """Blocks until there are ``count`` data sets, or as many values as may be kept. No further one is made."""
+    blocks, room = iter(blocks), 2 * block_values()
+    while count > 0 and room > 0 and (block := next(blocks, None)):
+        count, room = count - len(block[0]), room - block[1].rows.size
+        yield block
 
 
 class Fixed:
@@ -89,6 +106,10 @@ class Fixed:
 
     def validation(self) -> Iterable[Block]:
         return self._of_validation(self._validating)
+
+    def for_review(self) -> Iterable[Block]:
+        yield from self.validation()
+        yield from _first(self.at_hand(), REVIEWED - len(self._validating))
 
     def held_back(self) -> Iterable[Block]:
         return self._of_validation(self._held)
@@ -122,18 +143,6 @@ class Fixed:
             yield np.concatenate(chosen), self.data.loaded(chosen)
 
 
-@dataclass(frozen=True)
-class Bound:
-    """A sampler or simulator with its further arguments, in a form that pickles."""
-
-    function: Callable[..., Any]
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
-
-    def __call__(self, first: Any, rng: np.random.Generator) -> Any:
-        return self.function(first, rng, *self.args, **self.kwargs)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Simulation:
     """How data are to be simulated: from a sampler's parameters, or else from fixed ones."""
@@ -164,6 +173,7 @@ class Simulated:
             self.theta_val = reader.for_simulator(how.theta_val, "theta_val")
             self.K, self.K_val = len(self.theta), len(self.theta_val)
         self._sets_in_memory = 0
+        self._first_blocks: list[Block] | None = None
         self._validation = list(self._held_out(Stream.VALIDATION, self.K_val))
 
     def at_hand(self) -> Iterable[Block]:
@@ -171,6 +181,14 @@ class Simulated:
 
     def validation(self) -> Iterable[Block]:
         return self._validation
+
+    def for_review(self) -> Iterable[Block]:
+        """The first blocks of the first epoch were kept. A run that has resumed simulates them again."""
+        yield from self._validation
+        if self._first_blocks is None and self.K_val < REVIEWED:
+            with closing(self.epochs(range(1, 2))) as epochs:
+                next(epochs)
+        yield from self._first_blocks or ()
 
     def held_back(self) -> Iterable[Block]:
         """With fixed parameters, these are new data at those of validation."""
@@ -190,9 +208,15 @@ class Simulated:
         names = itertools.repeat(f"the {purpose.name.lower()} simulations")
         few = min(K, 16)
         tasks = self._tasks([few], self.theta_val, np.arange(K), (purpose, 0, 0), (purpose, 0, 1))
-        for theta, data in self._simulate(tasks, names, 1):
-            self._sets_in_memory = max(block_values() // int(data.m.mean() * math.prod(data.replicate)), 1)
-            yield theta, data.take(np.arange(few))
+        given, rng = next(tasks)
+        fresh = copy.deepcopy(rng)
+        output = self.how.simulator(copied(given), rng)
+        theta, data = self._read(given, output, next(names))
+        if purpose == Stream.VALIDATION:
+            used = rng.bit_generator.state != fresh.bit_generator.state
+            check_noise(self.how.simulator, given, output, fresh, used, self.how.n_jobs, self._values)
+        self._sets_in_memory = max(block_values() // int(data.m.mean() * math.prod(data.replicate)), 1)
+        yield theta, data.take(np.arange(few))
         if few == K:
             return
 
@@ -226,7 +250,11 @@ class Simulated:
                 if fresh(epoch):
                     blocks: Iterable = itertools.islice(simulations, len(sizes))  # The old data go before the new come.
                     blocks = list(blocks) if keep else blocks
-                yield shuffled(blocks, epoch)
+                ordered = shuffled(blocks, epoch)
+                if epoch == 1:
+                    self._first_blocks = list(_first(ordered, REVIEWED - self.K_val))
+                    ordered = itertools.chain(self._first_blocks, ordered)
+                yield ordered
 
     def _tasks(self, sizes: list[int], theta: Any, rows: Any, theta_key: tuple, Z_key: tuple) -> Iterator[Task]:
         """One for each of ``sizes``, at the sampler's parameters or else at the next ``rows`` of ``theta``."""
@@ -256,7 +284,14 @@ class Simulated:
         jobs = (partial(_call, self.how.simulator, *task) for task in tasks)
         with closing(workers.results(jobs, n_jobs)) as results:
             for (theta, output), name in zip(results, names, strict=False):
-                yield self.reader(theta, *split_output(output), ("theta", name), simulated=True)
+                yield self._read(theta, output, name)
+
+    def _read(self, theta: Any, output: Any, name: str) -> tuple[NDArray, Collection]:
+        return self.reader(theta, *split_output(output), ("theta", name), simulated=True)
+
+    def _values(self, theta: Any, output: Any) -> NDArray:
+        _, data = self._read(theta, output, "the validation simulations")
+        return data.take(np.arange(len(data))).rows.ravel()
 
 
 def _call(simulator: Callable, theta: Any, rng: np.random.Generator) -> tuple[Any, Any]:

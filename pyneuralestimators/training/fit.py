@@ -21,7 +21,8 @@ from ..seeds import Stream, stream
 from .checkpoint import Checkpoint, Digest, RunFolder
 from .feeds import Block, Feed
 from .loop import Settings, Trainer, prepared_block
-from .start import initialised
+from .review import Review
+from .start import check_sees_m, initialised
 
 
 class TrainingRun:
@@ -42,6 +43,7 @@ class TrainingRun:
         self.of_prior = self.start.of_prior(theta, feed.prior)
         support = Support.of(conditions, summaries)
         self.trainer = Trainer(self.start, settings, self._validation, support, bool(given.fit), use_gpu)
+        check_sees_m(self.start, self.trainer.network, sample, stream(settings.seed, Stream.REVIEW))
 
     def _survey(self) -> list[NDArray]:
         """The parameters, conditions and summaries of the training data at hand, or else of the validation data.
@@ -81,12 +83,15 @@ class TrainingRun:
 
     def _best(self) -> Estimator:
         now = self.trainer.progress
-        fit = replace(self.start.trained, weights=now.best, support=now.support, history=now.history, probe=None)
+        fit = replace(self.start.trained, weights=now.best, support=now.support, history=now.history)
+        fit = replace(fit, probe=None, typical=None, reach=None)
         return replace(self.start, fit=replace(fit, **self.of_prior))
 
-    def _probed(self) -> Estimator:
-        self.trainer.network.set_weights(self.trainer.progress.best)
-        return with_probe(self._best(), self.trainer.network)
+    def _review(self) -> Review:
+        network, rng = self.trainer.network, stream(self.settings.seed, Stream.REVIEW)
+        network.set_weights(self.trainer.progress.best)
+        self._kept.clear()
+        return Review(with_probe(self._best(), network), network, self.feed.for_review(), rng)
 
     def result(self, verbose: bool) -> Estimator:
         trainer, folder, seed = self.trainer, self.folder, self.settings.seed
@@ -99,14 +104,16 @@ class TrainingRun:
             for done in _shown(trainer, steps) if verbose else steps:
                 if folder and done.is_integer():
                     folder.keep(Checkpoint(name, seed, trainer.progress))
-            result = self.finished(self._probed())
+            review = self._review()
+            review.check()
+            result = self.finished(review.recorded())
             if folder:
                 folder.finish(result)
         except BaseException as error:
             if trainer.epoch:
                 error.estimator = self._best()  # type: ignore[attr-defined]
                 with contextlib.suppress(Exception):  # The engine may be what failed.
-                    error.estimator = self._probed()  # type: ignore[attr-defined]
+                    error.estimator = self._review().recorded()  # type: ignore[attr-defined]
                 error.add_note("The best network so far is this exception's `estimator`: sys.last_value.estimator")
             raise
 

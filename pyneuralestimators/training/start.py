@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.inputs import Inputs
 from ..data.scaling import Affine
+from ..engines.base import Forward
 from ..estimators import Estimator
 from ..estimators.build import Architecture, with_layers
 from ..estimators.fit import Fit
@@ -25,6 +26,9 @@ def initialised(
         inputs = _with_new_scales(inputs, inputs.scaled_to(data, rng))
         return replace(estimator, fit=replace(estimator.fit, inputs=inputs), calibration=None)
 
+    if estimator.gives_uncertainty and np.ptp(np.concatenate([sets.m for sets in data])):
+        estimator = replace(estimator, network=estimator.network.with_sample_size())
+        inputs = replace(inputs, statistics=estimator.network.statistics)
     inputs = estimator.network.scaled(inputs, data, rng)
     if not standardise:
         inputs = inputs.unscaled()
@@ -37,6 +41,30 @@ def initialised(
     weights = Architecture.of(estimator, inputs).initial_weights(stream(seed, Stream.WEIGHTS))
     theta = np.concatenate([theta for theta, _ in sample])
     return replace(estimator, fit=Fit(weights, inputs, estimator.link(theta if standardise else None)))
+
+
+def check_sees_m(estimator: Estimator, network: Forward, sample: Sequence[Block], rng: np.random.Generator) -> None:
+    """Refuse an estimator of uncertainty that gives the same answer for data and for those data twice over."""
+    inputs = estimator.trained.inputs
+    m = np.concatenate([sets.m for _, sets in sample])
+    if not estimator.gives_uncertainty or m.max() <= 1.25 * m.min():
+        return
+    if any(name.endswith("samplesize") for name in inputs.statistics):
+        return
+    for column in np.concatenate([sets.X for _, sets in sample])[m.argsort()].T:
+        steps = np.diff(column)
+        if steps.any() and ((steps >= 0).all() or (steps <= 0).all()):  # This column of X tells m.
+            return
+
+    once = inputs.for_training(sample[0][1], rng)
+    twice = replace(once, rows=np.concatenate([z for z in once.split() for _ in range(2)]), m=2 * once.m)
+    outputs = [network.evaluate(inputs.prepare(sets).batch) for sets in (once, twice)]
+    if np.abs(outputs[0] - outputs[1]).max() < 1e-4 * np.abs(outputs[0]).max():
+        raise ValueError(
+            f"m runs from {m.min()} to {m.max()}, but the network cannot see it, so its uncertainty would be the same "
+            'for all. Give its DeepSet S="logsamplesize" (in Julia, S = logsamplesize, and one more input for ϕ), or '
+            "pass log m as X. A network that was trained at one m must be trained anew with that"
+        )
 
 
 def _with_new_scales(old: Inputs, new: Inputs) -> Inputs:

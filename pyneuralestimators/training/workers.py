@@ -17,15 +17,37 @@ AHEAD = 2
 
 def results(jobs: Iterator[Callable[[], T]], n_jobs: int | None) -> Generator[T, None, None]:
     """What each job returns. Closing this cancels the jobs that have run ahead."""
-    if n_jobs == 1 or (n_jobs is None and "joblib" not in sys.modules):  # Then no backend can have been configured.
+    workers = count(n_jobs)
+    if workers == 1:
         return (job() for job in jobs)
+    if backend := _dask_backend():
+        return _on_dask(jobs, backend.client, backend.submit_kwargs)
+    return _in_windows(jobs, n_jobs, AHEAD * workers)
+
+
+def count(n_jobs: int | None) -> int:
+    """The number of workers, or 1 if jobs run in this process. A Dask cluster counts as several."""
+    if n_jobs == 1 or (n_jobs is None and "joblib" not in sys.modules):  # Then no backend can have been configured.
+        return 1
+    import joblib
+
+    return 2 if _dask_backend() else joblib.effective_n_jobs(n_jobs)
+
+
+def make_copies(n_jobs: int | None) -> bool:
+    """Whether jobs are pickled for other processes."""
+    if count(n_jobs) == 1:
+        return False
+    import joblib
+
+    return not getattr(joblib.parallel.get_active_backend()[0], "supports_sharedmem", False)
+
+
+def _dask_backend() -> Any:
     import joblib
 
     backend, _ = joblib.parallel.get_active_backend()
-    workers = joblib.effective_n_jobs(n_jobs)
-    if hasattr(backend, "client") and hasattr(backend, "submit_kwargs"):
-        return _on_dask(jobs, backend.client, backend.submit_kwargs)
-    return (job() for job in jobs) if workers == 1 else _in_windows(jobs, n_jobs, AHEAD * workers)
+    return backend if hasattr(backend, "client") and hasattr(backend, "submit_kwargs") else None
 
 
 def _in_windows(jobs: Iterator[Callable[[], T]], n_jobs: int | None, size: int) -> Generator[T, None, None]:

@@ -246,7 +246,7 @@ def test_the_items_of_a_list_keep_the_label_that_they_were_selected_by():
 
 def test_blocks_follow_the_labels_of_the_replicates():
     Z, blocks = named(PAIRS[0], "uv", index=range(1990, 2002)), pd.Series(np.arange(12) // 5, range(1990, 2002))
-    draws = functools.partial(ne.bootstrap, on_tables(), B=5, X=X[0], seed=1)
+    draws = functools.partial(ne.bootstrap, on_tables(), B=5, X=X[0], fixed_X=True, seed=1)
     assert_allclose(draws(Z, blocks=blocks.sample(frac=1, random_state=1)), draws(PAIRS[0], blocks=blocks.to_numpy()))
 
 

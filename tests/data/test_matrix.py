@@ -248,11 +248,11 @@ def test_the_bootstrap(kind, encoding):
         copies = FORMS[form](copies, rng)
         return (copies.Z, copies.X) if copies.order is None else (copies.Z.sortby("set"), copies.X)
 
-    resampled = ne.bootstrap(estimator, plain.Z[0], X=plain.X[0], **options)
+    resampled = ne.bootstrap(estimator, plain.Z[0], X=plain.X[0], fixed_X=True, **options)
     parametric = ne.bootstrap(estimator, plain.Z[0], X=plain.X[0], simulator=simulator, **options)
     for form in forms_for("bootstrap", kind, encoding):
         Z, X = one_set(form, plain, seeded(kind, encoding, form))
-        assert_allclose(ne.bootstrap(estimator, Z, X=X, **options), resampled, atol=2e-4, err_msg=form)
+        assert_allclose(ne.bootstrap(estimator, Z, X=X, fixed_X=True, **options), resampled, atol=2e-4, err_msg=form)
         found = ne.bootstrap(estimator, Z, X=X, simulator=functools.partial(simulator, form=form), **options)
         assert_allclose(found, parametric, atol=2e-4, err_msg=form)
 
@@ -295,3 +295,19 @@ def test_em(members, encoding):
         Z, _ = one_set(form, plain, seeded(encoding, form))
         found = ne.EM(Z, estimator, complete, {"b": 0.7, "a": 0.2}, **options).iterates
         assert_allclose(found, expected, atol=2e-4, err_msg=form)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_the_check_of_a_model(encoding):
+    estimator, plain = trained("point", encoding), simulated("point", encoding, K, 0)
+    options = {"B": 20, "seed": 1, "plot": False, "tau": 0.5 if encoding == "ranks" else None}
+
+    def simulator(theta, rng):
+        copies = simulated("point", "none", len(theta), 5)
+        return copies.Z, copies.X
+
+    expected = ne.checkmodel(estimator, plain.Z[0], simulator, plain.X[0], **options)
+    for form in forms_for("bootstrap", "point", encoding):
+        Z, X = one_set(form, plain, seeded("point", encoding, form))
+        found = ne.checkmodel(estimator, Z, simulator, X, **options)
+        assert_allclose(found[["observed", "median"]], expected[["observed", "median"]], atol=2e-4, err_msg=form)

@@ -5,6 +5,7 @@ import warnings
 import exact
 import numpy as np
 import pytest
+from scipy import stats
 
 from pyneuralestimators.data.gaps import removedata
 from pyneuralestimators.inference.em import EM
@@ -51,6 +52,100 @@ def test_noisy_runs_stop_without_leaning_and_know_their_error(nsims, centre):
     assert errors.std() < np.std([iterates[-1] for iterates in result.iterates]) / 2
 
 
+def regression(Z, theta, rng, nsims):
+    pairs = np.tile(Z, (nsims, 1))
+    gaps = np.isnan(pairs[:, 1])
+    pairs[gaps, 1] = rng.normal(theta[0] + theta[1] * pairs[gaps, 0], np.sqrt(theta[2]))
+    return pairs
+
+
+def least_squares(pairs, theta=None):
+    x, y = pairs[~np.isnan(pairs[:, 1])].T
+    slope = np.mean((x - x.mean()) * y) / x.var()
+    return [y.mean() - slope * x.mean(), slope, np.var(y - slope * x)]
+
+
+def filled_by(draw):
+    return lambda Z, theta, rng, nsims: np.where(np.isnan(Z), draw(theta, rng, (nsims, len(Z))), Z)
+
+
+PROBLEMS = {  # The data, the E-step, an M-step that also gives the limit from the observed values, and a far start.
+    "mean": (lambda rng: rng.normal(size=200), complete, lambda z, _=0: [np.nanmean(z)], 5),
+    "variance": (lambda rng: rng.normal(size=200), complete, lambda z, _=0: [np.nanmean(z), np.nanvar(z)], [5, 10]),
+    "counts": (
+        lambda rng: 1.0 * rng.poisson(4, 200),
+        filled_by(lambda theta, rng, size: rng.poisson(theta, size)),
+        lambda z, _=0: [np.nanmean(z)],
+        30,
+    ),
+    "rate": (
+        lambda rng: rng.exponential(1e-4, 200),
+        filled_by(lambda theta, rng, size: stats.expon.rvs(scale=1 / theta, size=size)),
+        lambda z, _=0: [1 / np.nanmean(z)],
+        3e3,
+    ),
+    "regression": (lambda rng: rng.normal(size=(200, 2)).cumsum(axis=1), regression, least_squares, [2, -1, 5]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:EM did not converge")
+@pytest.mark.parametrize("share", [0.2, 0.6, 0.9])
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_a_converged_run_has_its_limit_within_the_stated_error(problem, share):
+    draw, simulate, maximise, start = PROBLEMS[problem]
+    rng = np.random.default_rng(7)
+    Z = [draw(rng) for _ in range(25)]
+    for z in Z:
+        z.reshape(200, -1)[: int(200 * share), -1] = np.nan
+    result = run(Z, maximise, simulate, start, seed=3)
+    z_scores = ((result.estimate - [maximise(z) for z in Z]) / result.standard_error)[result.converged]
+    assert result.converged.mean() >= 0.9
+    assert np.abs(z_scores).max() < 4 and 0.5 < np.sqrt(np.mean(z_scores**2)) < 1.3
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(273.15, 1), (-1e6, 1), (0, 1e-9), (5e8, 1e7)])
+def test_the_origin_and_the_units_change_nothing(origin, unit):
+    def result(origin, unit):
+        def step(_, theta):  # Its noise, unlike that of completions, is the same whatever the data.
+            return origin + 0.88 * (theta - origin) + 0.01 * unit * noise[-1]
+
+        def simulate(Z, theta, rng, nsims):
+            noise.append(rng.normal())
+            return np.zeros((nsims, 3)) + np.nan_to_num(Z)
+
+        noise = []
+        return run(SERIES, step, simulate, origin + 5 * unit)
+
+    plain, moved = result(0, 1), result(origin, unit)
+    assert plain.converged and moved.converged
+    np.testing.assert_allclose((moved.iterates - origin) / unit, plain.iterates, atol=1e-5)
+    np.testing.assert_allclose(moved.standard_error / unit, plain.standard_error, rtol=1e-3)
+
+
+def test_slow_runs_jump_ahead_unless_the_tolerance_is_zero():
+    (Z,) = samples(1, 0.95, centre=0, n=1000)
+    assert abs(run(Z, mean, complete, 20).iterates[20, 0]) < 0.2
+    plain = run(Z, mean, complete, 20, tolerance=0, niterations=300)
+    np.testing.assert_allclose(plain.iterates[:50, 0], 20 * 0.95 ** np.arange(50), atol=0.1)
+
+
+def test_a_jump_to_where_the_model_fails_is_taken_back():
+    def step(_, theta):
+        if theta[0] <= 0:
+            refused.append(theta)
+            raise ValueError("a variance must be positive")
+        return theta - 0.1 * (np.sqrt(theta) - np.sqrt(0.1))
+
+    refused = []
+    result = run(SERIES, step, complete, 9)
+    assert refused and result.converged and result.estimate == pytest.approx(0.1, rel=1e-4)
+
+
+def test_a_fill_value_is_an_error():
+    with pytest.raises(ValueError, match="Z holds -9999, far from"):
+        run(np.array([1.0, 2, 4, -9999, np.nan]), mean, complete, 0)
+
+
 @pytest.mark.parametrize("limit", [0, 1e-3, -2, 1e6])
 @pytest.mark.parametrize("rate", [0, 0.5, 0.85, -0.5])
 def test_noiseless_runs_end_within_the_tolerance(limit, rate):
@@ -92,7 +187,7 @@ def test_gaussian_process_reaches_the_exact_map(pattern):
         fields = completed.reshape(len(completed), -1)
         return ranges[np.argmin(len(fields) * logdets + precisions @ (fields.T @ fields).ravel())]
 
-    result = run(list(Z), maximise, model.simulateconditional, 0.05)
+    result = run(list(Z), maximise, model.simulateconditional, 0.05, tolerance=0.01)
     assert result.converged.all()
     np.testing.assert_allclose(result.estimate[:, 0], exact.posterior(Z).map(), atol=0.003)
 

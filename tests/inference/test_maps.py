@@ -99,7 +99,7 @@ def test_gaps_and_fill_values_spoil_only_their_windows(estimator, field, capsys)
     field[0, 0], field[5, 7], field[9, 0], field[9, 13] = np.nan, -9999, 9.97e36, np.inf
     result = ne.estimatemap(estimator, field)
     assert result.status.values.tolist() == [[1, 0, 0], [0, 2, 0], [2, 0, 2]]
-    assert result.attrs == {"too_little_data": 1, "out_of_range": 3}
+    assert result.attrs == {"too_little_data": 1, "out_of_range": 3, "misfit": 0}
     assert "9 windows: 1 have too little data, and 3 are unlike" in capsys.readouterr().out
     np.testing.assert_allclose(result, np.where(result.status.values[..., None], np.nan, expected), atol=1e-5)
 
@@ -107,7 +107,7 @@ def test_gaps_and_fill_values_spoil_only_their_windows(estimator, field, capsys)
 def test_a_declared_fill_value_is_a_gap(estimator, field):
     field[0, 0] = -9999
     result = ne.estimatemap(estimator, field.assign_attrs(_FillValue=-9999))
-    assert result.attrs == {"too_little_data": 1, "out_of_range": 0}
+    assert result.attrs == {"too_little_data": 1, "out_of_range": 0, "misfit": 0}
 
 
 def test_masking_takes_as_many_gaps_as_it_was_trained_on(field):

@@ -33,9 +33,13 @@ def mode(first):
 
 
 @pytest.fixture(scope="module")
-def sharp_mode(first):
-    """Trained at m = nsims. One that was trained at m = 5 misses the last of six fields by 0.05."""
-    return quick(first, sampler=MODEL.prior, simulator=MODEL.simulate, m=30, K=600, batchsize=8, learning_rate=1e-3)
+def well_trained():
+    """Trained at m = 1, so it has seen fields at every level, which completions share and replicates do not.
+
+    The last of six fields lies at −1.4. After training at m = 5 or 30, a network takes that for a long range, and EM
+    converges 0.03 to 0.07 too high.
+    """
+    return trained(nn.cnn(), 1, K=10_000, epochs=10)
 
 
 def test_with_an_exact_m_step_em_finds_the_map_of_the_field_that_networks_find_hardest():
@@ -48,13 +52,13 @@ def test_with_an_exact_m_step_em_finds_the_map_of_the_field_that_networks_find_h
     assert_allclose(result.estimate, exact.posterior(Z).map(), atol=0.004)
 
 
-def test_many_data_sets_land_near_the_exact_map_in_one_call(engine, sharp_mode):
-    Z = gappy(6)
-    result = ne.EM(list(Z), sharp_mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
+def test_many_data_sets_land_near_the_exact_map_in_one_call(engine, well_trained):
+    Z = np.concatenate([gappy(6), ne.removedata(MODEL.simulate(np.linspace(0.05, 0.28, 30), 7), 0.25, 7)])
+    result = ne.EM(list(Z), well_trained, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
     assert result.converged.all() and result.parameter_names == ("range",)
     errors = np.abs(result.estimate[:, 0] - exact.posterior(Z).map())
-    assert errors.mean() < 0.015 and np.median(errors) < 0.012 and errors.max() < 0.03
-    alone = ne.EM(Z[3], sharp_mode, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
+    assert errors.mean() < 0.008 and errors.max() < 0.03
+    alone = ne.EM(Z[3], well_trained, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
     assert_allclose(alone.estimate, result.estimate[3], atol=1e-3)
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult, minimize
 from scipy.stats import qmc
 
+from ...data.ranks import TIES, coarseness
 from .pairs import uniform_ranks
 from .quadrature import TINY, Array
 
@@ -51,7 +52,10 @@ class CensoredLikelihood:
             raise ValueError(f"rule must be 'joint' or 'componentwise'; got {rule!r}")
         if not isinstance(tau, Real) or not 0 <= tau < 1:
             raise ValueError(f"tau must be one number in [0, 1), 0 for no censoring; got {tau!r}")
-        U = np.sort(uniform_ranks(Z), axis=1)  # The models are exchangeable.
+        U = uniform_ranks(Z)
+        if coarseness(U.T, float(tau), rule == "joint") > 1:
+            raise ValueError(f"Z {TIES}")
+        U = np.sort(U, axis=1)  # The models are exchangeable.
         self.model, self.tau, self.n = model, float(tau), len(U)
         if U.max() <= tau:
             raise ValueError(
@@ -123,7 +127,7 @@ def mle(model: HasLikelihood, Z: ArrayLike, tau: float = 0.0, rule: Rule = "join
     both ranks at or below ``tau`` contributes C(τ, τ). With ``rule="joint"`` every other pair contributes c(u₁, u₂);
     with ``"componentwise"``, a pair with only u₁ above τ contributes ∂C/∂u₁ at (u₁, τ). Two equal ranks are set a
     third of a rank apart, their mean distance before rounding, since a density may be infinite on the diagonal.
-    The n of BIC counts all pairs, censored or not.
+    The n of BIC counts all pairs, censored or not. Ties that would distort the fit are an error.
 
     Examples:
         >>> from .paretoscale import W

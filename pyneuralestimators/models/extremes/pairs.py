@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...data.arrays import numbers
+from ...data.fills import described, fill_in
 from ...data.pairing import like
-from ...data.ranks import average_ranks
+from ...data.ranks import average_ranks, constant_row
 from ...data.single import OneSet
 from .quadrature import Array
 
@@ -36,8 +37,12 @@ def uniform_ranks(Z: ArrayLike) -> Array:
             f"Z has NaN or infinity in {incomplete.size} of {len(values)} pairs, first in row {incomplete[0]}; "
             "drop those pairs"
         )
+    for j, column in enumerate(values.T):
+        if np.nan_to_num(fill := fill_in(column)):  # Zero may be a dry day.
+            raise ValueError(f"column {j} of Z {described(fill)}, and drop those pairs")
     ranks = np.empty_like(values.T)
-    constant = average_ranks(values.T, out=ranks)
+    average_ranks(values.T, out=ranks)
+    constant = constant_row(ranks)
     if constant >= 0:
         raise ValueError(
             f"column {constant} of Z is constant (every value is {values[0, constant]}), so it has no ranks"

@@ -1,0 +1,171 @@
+"""Statistics of a data set that need no knowledge of its model: shape, ties, dependence and the pattern of gaps.
+
+They are of the values that the network sees, so whatever an encoding leaves free cannot count as a misfit. Saved
+estimators hold their distribution, so their definitions are part of the file format.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .inputs import Inputs, Prepared
+from .sets import block_values, padded
+
+MOST_CHANNELS = 8
+"""More channels than this are described together, as if they were one more axis of a grid."""
+MOST_PAIRS = 2048
+"""The most places in a replicate at which each difference is taken."""
+LAGS = (1, 2, 4, 16, 64)
+MARGINAL = ("level", "spread", "skewness", "kurtosis", "share of tied values")
+
+
+class Difference(NamedTuple):
+    """``(z[first] + z[second]) / 2 − z[centre]``, where the cells of ``|z|`` are numbered after those of ``z``."""
+
+    name: str
+    first: NDArray
+    second: NDArray
+    centre: NDArray
+    gaps: str = ""
+    """If the gaps are also described at these cells, the name of that."""
+
+
+def _along(cells: NDArray, axis: int, where: str) -> Iterator[Difference]:
+    cells = np.moveaxis(cells, axis, 0)
+    for lag in LAGS:
+        if len(cells) >= max(2, 4 * lag - 4):
+            gaps = f"the clustering of gaps at lag {lag} {where}" if lag in (1, 4) else ""
+            yield Difference(f"the variogram at lag {lag} {where}", cells[lag:], cells[lag:], cells[:-lag], gaps)
+    if len(cells) > 2:
+        yield Difference(f"the curvature {where}", cells[2:], cells[:-2], cells[1:-1])
+
+
+def _differences(cells: NDArray, variables: int) -> Iterator[Difference]:
+    """``cells`` numbers those of a replicate, whose axes are the channels and then those of the grid in reverse."""
+    for axis in range(1, cells.ndim):
+        yield from _along(cells, cells.ndim - axis, f"along axis {axis - 1}")
+    if cells.ndim > 2 and min(cells.shape[-2:]) > 1:
+        for name, grid in (("the diagonal", cells), ("the other diagonal", cells[..., ::-1])):
+            after = grid[..., 1:, 1:]
+            yield Difference(f"the variogram along {name}", after, after, grid[..., :-1, :-1])
+    if cells.shape[-1] > 1:
+        sizes = cells + cells.size
+        yield Difference("the change in size between neighbours", sizes[..., 1:], sizes[..., 1:], sizes[..., :-1])
+
+    if len(cells) > MOST_CHANNELS:
+        yield from _along(cells, 0, "across the columns")
+        return
+    for i in range(len(cells)):
+        for j in range(i + 1, min(i + 4, variables * (i // variables + 1))):
+            pair = f"columns {i % variables} and {j % variables}"
+            gaps = f"the sharing of gaps by {pair}" if j == i + 1 < variables else ""
+            yield Difference(f"the disagreement of {pair}", cells[j], cells[j], cells[i], gaps)
+
+
+class Features:
+    """Takes data sets to ``(K, len(names))``. The first ``given`` columns are not judged, but say what to expect."""
+
+    def __init__(self, channels: int, variables: int, grid: tuple[int, ...], masked: bool, extra: int) -> None:
+        """Each of the ``variables`` in a replicate has been encoded as the same number of the ``channels``."""
+        self.size = channels * math.prod(grid)
+        self.groups = channels if channels <= MOST_CHANNELS else 1
+        differences = list(_differences(np.arange(self.size).reshape(channels, *grid[::-1]), variables))
+        self.of_gaps = [i for i, difference in enumerate(differences) if masked and difference.gaps]
+
+        places = [_thinned(np.reshape([d.first, d.second, d.centre], (3, -1))) for d in differences]
+        self.places = np.hstack([np.empty((3, 0), np.int64), *places])
+        owner = np.repeat(np.arange(len(places)), [place.shape[1] for place in places])
+        self.sums = (owner == np.arange(len(places))[:, None]).astype(np.float32)
+        self.counts = self.sums.sum(axis=1)
+
+        self.given = 2 + extra
+        of = [f" of column {j % variables}" if min(self.groups, variables) > 1 else "" for j in range(self.groups)]
+        self.names = (
+            *["a set-level input"] * self.given,
+            *(f"the {statistic}{which}" for statistic in MARGINAL for which in of),
+            *(difference.name for difference in differences),
+            *(differences[i].gaps for i in self.of_gaps),
+        )
+
+    @staticmethod
+    def of(inputs: Inputs) -> Features:
+        grid, variables = inputs.replicate[: inputs.ndim], math.prod(inputs.replicate[inputs.ndim :])
+        return _shared(len(inputs.data_scale.gain), variables, grid, inputs.masked, inputs.extra)
+
+    def __call__(self, prepared: Prepared) -> NDArray[np.float64]:
+        m = prepared.batch.m
+        result = np.empty((len(m), len(self.names)))
+        result[:, 0] = np.log(prepared.conditions[:, 0])
+        result[:, 1] = prepared.conditions[:, 1]
+        result[:, 2 : self.given] = np.arcsinh(prepared.batch.X)
+        rows = np.minimum(np.maximum(prepared.values.reshape(-1, self.size), -1e7), 1e7)  # Fourth powers must fit.
+        for chosen, group in padded(rows, m):
+            at_once = max(block_values() // 8 // (group.shape[1] * (self.size + self.places.size)), 1)
+            parts = [slice(start, start + at_once) for start in range(0, len(group), at_once)]
+            found = [np.concatenate(self._statistics(group[part], m[chosen][part, None]), axis=1) for part in parts]
+            result[chosen, self.given :] = np.concatenate(found)
+        return result
+
+    def _statistics(self, group: NDArray, m: NDArray) -> list[NDArray]:
+        """Of data sets ``(k, M, cells)``, in which NaN is a gap or a replicate beyond m."""
+        k, M, _ = group.shape
+        values = np.ascontiguousarray(group.swapaxes(1, 2)).reshape(k, self.groups, -1)
+        gaps = np.isnan(values)
+        has_gaps, n = bool(gaps.any()), values.shape[2]
+        ordered, run = np.sort(values), max(2, n // 50)  # Fine rounding makes only short runs of equal values.
+        tied = (ordered[..., run:] == ordered[..., :-run]).sum(axis=2)
+        if has_gaps:
+            n = np.maximum(n - gaps.sum(axis=2, dtype=np.float32), 1)
+            values = np.where(gaps, 0, values)
+
+        mean = values.sum(axis=2) / n
+        z = values - mean[..., None]
+        if has_gaps:
+            z *= ~gaps
+        variance = np.vecdot(z, z) / n + 1e-8
+        z /= np.sqrt(variance)[..., None]
+        squares = z * z
+        skewness, kurtosis = np.vecdot(squares, z) / n, np.vecdot(squares, squares) / n
+        marginal = [np.arcsinh(mean), np.log(variance), np.arcsinh(skewness), np.log(kurtosis + 1), tied / n]
+        if not len(self.counts):
+            return marginal
+
+        cells = self._by_cell(z, M)
+        first, second, centre = np.concatenate([cells, np.abs(cells)]).take(self.places, axis=0)
+        squares = np.square(first + second - 2 * centre)
+        pairs = possible = self.counts * m
+        if has_gaps:
+            seen = self._by_cell(~gaps, M)
+            whole = np.logical_and.reduce(np.concatenate([seen, seen]).take(self.places, axis=0))
+            squares *= whole
+            pairs = self._totals(whole.astype(np.float32), k)
+        # With no pair to go by, the data are taken to be uncorrelated.
+        energies = np.log((self._totals(squares, k) + 8 * (pairs == 0)) / np.maximum(pairs, 1) + 1e-5)
+        if not self.of_gaps:
+            return [*marginal, energies]
+
+        share = np.sum(n * np.ones_like(mean), axis=1, keepdims=True) / (m * self.size)
+        clustering = ((pairs / possible)[:, self.of_gaps] - share**2) / (share * (1 - share) + 0.02)
+        return [*marginal, energies, clustering]
+
+    def _by_cell(self, values: NDArray, M: int) -> NDArray:
+        """``(cells, k · M)``, in which choosing cells copies whole rows."""
+        return values.reshape(-1, self.size, M).swapaxes(0, 1).reshape(self.size, -1)
+
+    def _totals(self, values: NDArray, k: int) -> NDArray:
+        """``(k, differences)``"""
+        return (self.sums @ values).reshape(len(self.sums), k, -1).sum(axis=2).T
+
+
+_shared = functools.lru_cache(16)(Features)
+
+
+def _thinned(places: NDArray) -> NDArray:
+    count = min(places.shape[1], MOST_PAIRS)
+    return places[:, np.arange(count) * places.shape[1] // count]

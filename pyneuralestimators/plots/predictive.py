@@ -1,0 +1,83 @@
+"""The check of a fitted model against one data set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from .. import checks
+from ..assessment.predictive import predictive_table
+from ..data.arrays import is_pandas
+from ..data.tables import column_names
+from ..estimators import Ensemble, Estimator
+from ..evaluation import Call, Options
+from ..inference.simulating import Lookalikes
+from .canvas import Canvas, colour, literal
+
+
+def checkmodel(
+    estimator: Estimator | Ensemble,
+    Z: Any,
+    simulator: Callable[..., Any],
+    X: Any = None,
+    *,
+    B: int = 400,
+    simulator_args: Sequence[Any] | None = None,
+    simulator_kwargs: Mapping[str, Any] | None = None,
+    seed: Any = None,
+    plot: bool = True,
+    ax: Any = None,
+    **options: Unpack[Options],
+) -> pd.DataFrame:
+    """Compare one data set with ``B`` simulations at its estimate, or from its posterior, and plot the comparison.
+
+    The simulator is one that ``train`` takes, and its simulations get the m and the gaps of ``Z``. The plot has a
+    variogram for fields, autocorrelations for series, χ(u) for ranked data, and quantiles otherwise. Whatever the
+    encoding leaves free, such as the units under ``Standardising()``, is not compared.
+
+    Returns:
+        A row for each ``statistic``, and for each lag or level that it is ``at``. It has the ``observed`` value, the
+        ``median`` of the simulations, the ends ``lower`` and ``upper`` of their central 95%, and a two-sided
+        ``p_value``. The last row has one p-value for all together. The data chose the parameters, so the p-values err
+        on the large side.
+
+    Examples:
+        >>> from pyneuralestimators import nn, train
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 50))
+        >>> estimator = train(nn.mlp(), sampler=lambda K, rng: rng.normal(size=(K, 1)), simulator=simulator,
+        ...     K=2000, epochs=3, seed=1, verbose=False)
+        >>> table = checkmodel(estimator, np.linspace(-4, 4, 50), simulator, seed=1, plot=False)
+        >>> bool(table.set_index("statistic").p_value["standard deviation"] < 0.01)
+        True
+    """
+    call = Call("checkmodel", estimator, options)
+    data = call.read(Z, X).sets
+    if len(data) > 1:
+        raise ValueError(f"checkmodel takes one data set; got {len(data)}. outlierscore gives a score for each of many")
+    simulate = Lookalikes(call, simulator, simulator_args, simulator_kwargs)
+    columns = column_names(Z) if is_pandas(Z) else None
+    table = predictive_table(call, data, columns, simulate, checks.integer("B", B, 20), np.random.default_rng(seed))
+    if plot:
+        _draw(table, ax)
+    return table
+
+
+def _draw(table: pd.DataFrame, ax: Any) -> None:
+    curves = table.dropna(subset="at").groupby("statistic", sort=False)
+    if not len(curves):
+        return
+    canvas = Canvas(ax, len(curves), size=(3.6, 2.7))
+    for panel, (name, curve) in zip(canvas.axes, curves, strict=True):
+        at = curve["at"]
+        band = panel.fill_between(at, curve["lower"], curve["upper"], color=colour(0), alpha=0.22, linewidth=0)
+        (median,) = panel.plot(at, curve["median"], color=colour(0), gid="model")
+        (observed,) = panel.plot(at, curve["observed"], "o", color="black", markersize=4, gid="observed")
+        title = str(name)
+        title = f"χ(u){title[3:]}" if title.startswith("chi") else title[0].upper() + title[1:]
+        panel.set_title(literal(title), fontsize="medium")
+        panel.set_xlabel("Lag, in cells" if at.min() >= 1 else "Level")
+    canvas.legend([(observed, "Data"), (median, "Simulations"), (band, "Their central 95%")])
