@@ -39,7 +39,7 @@ class Options(TypedDict, total=False):
     dims: Sequence[str] | None
     """For xarray: the dimensions that hold a replicate, in the order of training."""
     extrapolate: bool
-    """Allow data that are clearly unlike the training data."""
+    """Turn off the checks against the training data, with their errors and their warnings."""
     batchsize: int | None
     """The most data sets that go through the network at once. It changes memory use, not results."""
     use_gpu: bool | None
@@ -93,9 +93,8 @@ class Evaluator:
             for step in inputs.encoding:
                 step.check_range(sets)
             self._heed(fill_values(sets, inputs, support), sets, start)
-        prepared = inputs.prepare(
-            sets, support.largest_m if support and sets.simulated and self.extrapolate else np.inf
-        )
+        are_copies = sets.simulated and self.extrapolate  # As in EM, whose completions may outnumber any trained m.
+        prepared = inputs.prepare(sets, support.largest_m if support and are_copies else np.inf)
         if self.extrapolate or support is None:
             return prepared, np.zeros(len(sets.m))
         scores = support.scores(prepared)
@@ -125,9 +124,8 @@ class Evaluator:
             overflows = ~np.isfinite(outputs[-1]).all(axis=1)
             sets.refuse(overflows, "makes the network overflow; are its units right?", Status.OUT_OF_RANGE)
             if self.findings and self.findings.fit is estimator.fit:
-                self.findings.score(
-                    start, prepared, network.evaluate(prepared.batch) if pooled else outputs[-1], scores
-                )
+                whole = network.evaluate(prepared.batch) if pooled else outputs[-1]
+                self.findings.score(start, prepared, whole, scores)
         return np.concatenate(outputs)
 
     def conditional(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:

@@ -141,4 +141,4 @@ ne.plotiterates(runs, truth=0.2).savefig(figures / "gridded-em.png")
 #
 # Masking takes any loss and needs no conditional simulator, and an estimate is one pass through the network. It
 # depends on the gaps in training. EM does not, but it gives only the mode, and each estimate takes many simulations.
-# It comes closest to the exact mode with `cnn()` trained on at m = `nsims`.
+# It comes closest to the exact mode with `cnn()`, trained on a slightly wider prior.

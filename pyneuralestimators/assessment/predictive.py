@@ -13,8 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .. import checks
 from ..data.inputs import Inputs
 from ..data.sets import Collection, Sets, block_values
+from ..data.support import ExtrapolationWarning
 from ..evaluation import Call
 from ..inference.simulating import Lookalikes
 
@@ -40,6 +42,8 @@ def predictive_table(
     inputs, one = call.first.trained.inputs, data.take(np.arange(1))
     run = call.watching(data, lenient=True)  # Data that do not fit are what this is for.
     theta = call.first.plausible(call.group, run, data, B, rng)
+    if run.findings and run.findings.refused:
+        checks.warn(f"estimate would refuse these data: {run.findings.summary()}", ExtrapolationWarning)
     observed = _statistics(one, inputs, columns)
 
     parts = []

@@ -94,3 +94,9 @@ def described(value: float) -> str:
     return (
         f"holds {value:.7g}, far from its other values, which is how a fill value looks. Set it to NaN if it marks gaps"
     )
+
+
+def refuse_fill(values: NDArray, name: str) -> None:
+    """For a built-in model, whose values are continuous. Zero passes, as it may be a dry day."""
+    if np.nan_to_num(fill := fill_in(values.ravel())):
+        raise ValueError(f"{name} {described(fill)}")

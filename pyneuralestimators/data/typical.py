@@ -71,19 +71,22 @@ class Typical:
         return cluster, distances / self.cutoff
 
     def culprits(self, features: NDArray, described: Features) -> list[str]:
-        """For each data set, the feature that is furthest from what its others would suggest."""
+        """For each data set, the feature that is most out of line, both alone and given the others."""
         n = len(described.names)
         fixed = Typical(self.basis, self.means[:, :n], self.whitening[:, :n, :n], self.cutoff)
         clusters, _ = fixed._nearest(features, described.given)
         precisions = fixed.whitening.swapaxes(1, 2) @ fixed.whitening
+        deviations = np.sqrt(np.linalg.inv(precisions).diagonal(0, 1, 2))
         result = []
         for own, j in zip(features, clusters, strict=True):
-            z = precisions[j] @ (own - fixed.means[j]) / np.sqrt(precisions[j].diagonal())
-            i = described.given + int(np.abs(z[described.given :]).argmax())
-            if abs(z[i]) < 3:
+            alone = (own - fixed.means[j]) / deviations[j]
+            given_others = precisions[j] @ (own - fixed.means[j]) / np.sqrt(precisions[j].diagonal())
+            both = (alone * (alone + given_others))[described.given :]
+            i = described.given + int(both.argmax())
+            if both.max() < 12:
                 result.append("the network's summaries are unusual")
             else:
-                result.append(f"{described.names[i]} is too {'high' if z[i] > 0 else 'low'}")
+                result.append(f"{described.names[i]} is too {'high' if alone[i] > 0 else 'low'}")
         return result
 
 

@@ -56,23 +56,18 @@ class RatioEstimator(Drawn):
         points, log_mass = self._candidates(grid, logprior)
 
         def draws(run: Run, data: Collection, N: int, generators: Generators) -> Iterator[NDArray[np.float64]]:
-            too_narrow = []
+            too_narrow = np.zeros(len(data), bool)
             each = summaries_of(group, run.one_by_one(), data)  # A change in the last digit could change a draw.
             for k, (summaries, rng) in enumerate(zip(each, generators, strict=False)):
                 log_ratio = partial(_log_ratio, group, run, summaries)
                 log_weight = log_ratio(points) + log_mass
-                found: Any = points, np.exp(log_weight - log_weight.max())
-                if grid is None:
-                    found = self._enough(found, log_weight, log_ratio, N, rng)
-                if found is None:
-                    too_narrow.append(k)
-                else:
-                    yield found[0][resample(found[1], N, rng)]
-            if too_narrow:
-                sets = data.take(np.array(too_narrow))
-                problem = "has a posterior that too few of the prior's draws fall in"
-                remedy = "Pass a grid around it, with its logprior, or use a PosteriorEstimator"
-                sets.refuse(sets.m > 0, problem, Status.OUT_OF_RANGE, f"{problem}, and more cannot be made. {remedy}")
+                kept = points, np.exp(log_weight - log_weight.max())
+                found = self._enough(kept, log_weight, log_ratio, N, rng) if grid is None else kept
+                too_narrow[k] = found is None
+                candidates, weights = found or kept
+                yield candidates[resample(weights, N, rng)]
+            if too_narrow.any():
+                _refuse(run, data, too_narrow)
 
         return draws
 
@@ -94,7 +89,7 @@ class RatioEstimator(Drawn):
             return kept
         if self._smooth_prior.fits:
             return self._smooth_prior.weighted(log_ratio, log_weight, wanted, rng)
-        return kept if size >= min(wanted, len(log_weight)) / 4 else None
+        return kept if size >= min(wanted, len(log_weight)) / 8 else None
 
     def _candidates(self, grid: Any, logprior: Callable[[NDArray], NDArray] | None) -> tuple[NDArray, NDArray]:
         """The points to draw among, and the logarithms of their prior masses."""
@@ -119,6 +114,16 @@ class RatioEstimator(Drawn):
         if not np.isfinite(log_mass.max()):
             raise ValueError("the prior gives the grid no mass, or logprior gives NaN or infinity")
         return points, log_mass
+
+
+def _refuse(run: Run, data: Collection, too_narrow: NDArray[np.bool_]) -> None:
+    problem = "has a posterior that too few of the prior's draws fall in"
+    if run.findings and run.findings.lenient:
+        run.findings.flag(0, too_narrow, problem, refused=True)
+    elif run.findings:
+        sets = data.take(np.flatnonzero(too_narrow))
+        remedy = "Pass a grid around it, with its logprior, or use a PosteriorEstimator"
+        sets.refuse(sets.m > 0, problem, Status.OUT_OF_RANGE, f"{problem}, and more cannot be made. {remedy}")
 
 
 def log_ratios(group: Group, run: Run, data: Collection, points: NDArray) -> Iterator[NDArray[np.float64]]:

@@ -107,9 +107,10 @@ class Reader:
         if is_live(Z) or (isinstance(Z, list) and Z and all(map(is_live, Z))):
             return self.live(to_julia(Z), X, name, theta)
         objections = []
+        several = self.training and self.deepset and is_list_of_arrays(Z)  # Its items must then share their labels.
         for geometry in guesses(Z, self.record.geometry, self.dims, theta and theta.value):
             try:
-                data = read(Z, geometry, theta=theta, name=name, simulated=simulated, X=X)
+                data = read(Z, geometry, theta=theta, name=name, several=several, simulated=simulated, X=X)
                 return self._converted(data)
             except ShapeError as objection:
                 objections.append(str(objection))

@@ -87,11 +87,14 @@ class TrainingRun:
         fit = replace(fit, probe=None, typical=None, reach=None)
         return replace(self.start, fit=replace(fit, **self.of_prior))
 
+    def _probed(self) -> Estimator:
+        self.trainer.network.set_weights(self.trainer.progress.best)
+        return with_probe(self._best(), self.trainer.network)
+
     def _review(self) -> Review:
-        network, rng = self.trainer.network, stream(self.settings.seed, Stream.REVIEW)
-        network.set_weights(self.trainer.progress.best)
         self._kept.clear()
-        return Review(with_probe(self._best(), network), network, self.feed.for_review(), rng)
+        rng = stream(self.settings.seed, Stream.REVIEW)
+        return Review(self._probed(), self.trainer.network, self.feed.for_review(), rng)
 
     def result(self, verbose: bool) -> Estimator:
         trainer, folder, seed = self.trainer, self.folder, self.settings.seed
@@ -112,7 +115,8 @@ class TrainingRun:
         except BaseException as error:
             if trainer.epoch:
                 error.estimator = self._best()  # type: ignore[attr-defined]
-                with contextlib.suppress(Exception):  # The engine may be what failed.
+                with contextlib.suppress(Exception):  # The engine or the simulator may be what failed.
+                    error.estimator = self._probed()  # type: ignore[attr-defined]
                     error.estimator = self._review().recorded()  # type: ignore[attr-defined]
                 error.add_note("The best network so far is this exception's `estimator`: sys.last_value.estimator")
             raise

@@ -21,6 +21,7 @@ FIELD, COPULA = models.GaussianProcess((12, 16), spacing=1, range=(0, 5)), model
 
 @pytest.fixture(autouse=True)
 def closed_figures():
+    plt.close("all")
     yield
     plt.close("all")
 

@@ -129,3 +129,11 @@ def test_values_that_the_model_itself_repeats_are_no_fill(simulator):
     rng = np.random.default_rng(1)
     estimator = quick(sampler=lambda K, rng: rng.uniform(-1, 1, (K, 1)), simulator=simulator, K=2000, epochs=1)
     assert np.isfinite(ne.estimate(estimator, simulator(rng.uniform(-1, 1, (3000, 1)), rng))).all()
+
+
+def test_the_gaussian_process_takes_the_default_fill_as_a_gap_and_refuses_others():
+    model = models.GaussianProcess((8, 8))
+    Z = np.where(GAPS, np.nan, model.simulate([0.2], 1)[0, 0])
+    assert_array_equal(model.krige(np.nan_to_num(Z, nan=netCDF4.default_fillvals["f8"]), 0.2), model.krige(Z, 0.2))
+    with pytest.raises(ValueError, match="Z holds -9999, far"):
+        model.loglikelihood([0.2], np.nan_to_num(Z, nan=-9999))

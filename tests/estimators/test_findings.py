@@ -3,6 +3,7 @@
 import functools
 import warnings
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
@@ -73,7 +74,7 @@ def after(simulator, change):
 
 
 OF_FIELDS = {
-    "smoother": (field_with(smoothness=1.5, spacing=1.5), "variogram|curvature"),
+    "smoother": (field_with(smoothness=1.5), "variogram|curvature"),
     "stretched": (field_with(spacing=(1, 0.25)), "along"),
     "rounded": (after(FIELD.simulate, lambda z, rng: z.round(1)), "tied values is too high"),
     "zeros": (after(FIELD.simulate, lambda z, rng: z * (rng.random(z.shape) > 0.2)), "tied values is too high"),
@@ -156,6 +157,7 @@ def test_a_map_keeps_the_estimates_of_misfits_and_marks_them(capsys):
     xr.testing.assert_allclose(ne.estimatemap(trained("fields"), field.chunk(x=20)).compute(), result, atol=1e-5)
     (hatching,) = [one for one in ne.plotmap(result).axes[0].collections if one.get_gid() == "misfit"]
     assert hatching.get_array().mask.tolist() == [[True, False, True, True]]
+    plt.close("all")
 
 
 def mean_and_idle(theta, rng):

@@ -136,7 +136,7 @@ def broken_start():
             raise failures.pop()
 
     sys.addaudithook(hook)
-    with contextlib.suppress(InterruptedError):
+    with contextlib.suppress(RuntimeError):
         ne.juliaeval("1")
     ne.juliaeval("1")
 

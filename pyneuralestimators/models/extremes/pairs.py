@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...data.arrays import numbers
-from ...data.fills import described, fill_in
+from ...data.fills import refuse_fill
 from ...data.pairing import like
 from ...data.ranks import average_ranks, constant_row
 from ...data.single import OneSet
@@ -38,8 +38,7 @@ def uniform_ranks(Z: ArrayLike) -> Array:
             "drop those pairs"
         )
     for j, column in enumerate(values.T):
-        if np.nan_to_num(fill := fill_in(column)):  # Zero may be a dry day.
-            raise ValueError(f"column {j} of Z {described(fill)}, and drop those pairs")
+        refuse_fill(column, f"column {j} of Z")
     ranks = np.empty_like(values.T)
     average_ranks(values.T, out=ranks)
     constant = constant_row(ranks)

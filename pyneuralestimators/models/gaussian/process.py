@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ...data.arrays import gaps_as_nan
+from ...data.fills import refuse_fill
 from ...data.single import OneSet
 from ...data.tables import is_vector
 from ..base import Model, SampleSize, sample_sizes
@@ -218,7 +219,9 @@ class GaussianProcess(Model):
             return means + (rng.standard_normal((nsims * m, len(factor))) @ factor.T).reshape(nsims, m, -1)
 
     def _read(self, Z: ArrayLike) -> OneSet:
-        return OneSet.read(Z, self.shape, ndim=2)
+        data = OneSet.read(Z, self.shape, ndim=2)
+        refuse_fill(data.values, "Z")
+        return data
 
     def _fields(self, data: OneSet) -> Array:
         """One field or one data set as ``(m, H · W)``, with NaN in the gaps."""
