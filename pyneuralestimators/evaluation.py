@@ -18,7 +18,7 @@ from .data import results
 from .data.inputs import Prepared
 from .data.read import Data, read
 from .data.sets import Collection, Sets, Status
-from .data.support import Objection, fill_values
+from .data.support import Objection, far_sets, fill_values
 from .data.tables import Given
 from .engines.base import Forward
 from .estimators.base import Estimator, Group, accepted
@@ -86,8 +86,8 @@ class Evaluator:
                 networks[key] = built(estimator, self.engine, self.use_gpu)
             return networks[key]
 
-    def prepared(self, estimator: Estimator, sets: Sets, start: int = 0) -> tuple[Prepared, NDArray]:
-        """The data sets as the network takes them, checked against training, and their scores for level and spread."""
+    def prepared(self, estimator: Estimator, sets: Sets, start: int = 0) -> Prepared:
+        """The data sets as the network takes them, after the checks that need no score."""
         inputs, support = estimator.trained.inputs, estimator.trained.support
         if not self.extrapolate:
             for step in inputs.encoding:
@@ -95,11 +95,15 @@ class Evaluator:
             self._heed(fill_values(sets, inputs, support), sets, start)
         are_copies = sets.simulated and self.extrapolate  # As in EM, whose completions may outnumber any trained m.
         prepared = inputs.prepare(sets, support.largest_m if support and are_copies else np.inf)
-        if self.extrapolate or support is None:
-            return prepared, np.zeros(len(sets.m))
-        scores = support.scores(prepared)
-        self._heed(support.objections(sets, prepared, scores), sets, start)
-        return prepared, scores
+        if support and not self.extrapolate:
+            self._heed(support.objections(prepared), sets, start)
+        return prepared
+
+    def screen(self, estimator: Estimator, sets: Sets) -> None:
+        """Refuse the data sets that running the estimator would, without running it."""
+        prepared, support = self.prepared(estimator, sets), estimator.trained.support
+        if support and not self.extrapolate:
+            self._heed(far_sets(sets, support.scores(prepared)), sets, 0)
 
     def _heed(self, objections: Iterable[Objection], sets: Sets, start: int) -> None:
         for objection in objections:
@@ -119,14 +123,18 @@ class Evaluator:
         """``Forward.evaluate`` on all of ``data``. Of an ensemble, the first member scores the data."""
         outputs, network = [], self.network(estimator)
         for start, sets in self.blocks(data):
-            prepared, scores = self.prepared(estimator, sets, start)
+            prepared = self.prepared(estimator, sets, start)
             outputs.append(network.evaluate(prepared.batch, pooled))
-            overflows = ~np.isfinite(outputs[-1]).all(axis=1)
-            sets.refuse(overflows, "makes the network overflow; are its units right?", Status.OUT_OF_RANGE)
+            if not np.isfinite(outputs[-1]).all():
+                replace(self, findings=None).screen(estimator, sets)  # That says more, if it has an objection.
+                overflows = ~np.isfinite(outputs[-1]).all(axis=1)
+                sets.refuse(overflows, "makes the network overflow; are its units right?", Status.OUT_OF_RANGE)
             if self.findings and self.findings.fit is estimator.fit:
-                whole = network.evaluate(prepared.batch) if pooled else outputs[-1]
-                self.findings.score(start, prepared, whole, scores)
-        return np.concatenate(outputs)
+                scores = self.findings.score(
+                    start, prepared, network.evaluate(prepared.batch) if pooled else outputs[-1]
+                )
+                self._heed(far_sets(sets, scores), sets, start)
+        return outputs[0] if len(outputs) == 1 else np.concatenate(outputs)
 
     def conditional(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
         network, values = self.network(estimator), values.astype(np.float32)
@@ -174,12 +182,13 @@ class Call:
         """The run, with new findings for ``data``, unless the checks are off."""
         if self.run.extrapolate:
             return self.run
-        return replace(self.run, findings=Findings(self.first.trained, self.first.names, len(data), lenient))
+        run, findings = self.run, Findings(self.first.trained, self.first.names, len(data), lenient)
+        return Evaluator(run.engine, run.use_gpu, run.batchsize, findings=findings)
 
     def screen(self, sets: Sets) -> None:
         """Refuse the data sets that running the estimator would."""
         for member in self.group.members:
-            self.run.prepared(member, sets)
+            self.run.screen(member, sets)
 
     def checked(self, function: Callable[..., T], data: Collection, *rng: np.random.Generator) -> T:
         """``function(run, data, *rng)``, with a warning of whatever is doubtful about the data or the result."""

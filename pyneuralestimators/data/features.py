@@ -99,32 +99,32 @@ class Features:
         return _shared(len(inputs.data_scale.gain), variables, grid, inputs.masked, inputs.extra)
 
     def __call__(self, prepared: Prepared) -> NDArray[np.float64]:
-        m = prepared.batch.m
-        result = np.empty((len(m), len(self.names)))
-        result[:, 0] = np.log(prepared.conditions[:, 0])
-        result[:, 1] = prepared.conditions[:, 1]
-        result[:, 2 : self.given] = np.arcsinh(prepared.batch.X)
-        rows = np.minimum(np.maximum(prepared.values.reshape(-1, self.size), -1e7), 1e7)  # Fourth powers must fit.
+        m, X, conditions = prepared.batch.m, prepared.batch.X, prepared.conditions
+        given = [np.log(conditions[:, :1]), conditions[:, 1:2], np.arcsinh(X)]
+        rows = prepared.values.reshape(-1, self.size).clip(-1e7, 1e7)  # Fourth powers must fit in float32.
+        if len(m) == 1:
+            return np.concatenate([*given, *self._statistics(rows[None], len(rows))], axis=1)
+
+        result = np.empty((len(m), len(self.names) - self.given))
         for chosen, group in padded(rows, m):
             at_once = max(block_values() // 8 // (group.shape[1] * (self.size + self.places.size)), 1)
             parts = [slice(start, start + at_once) for start in range(0, len(group), at_once)]
-            found = [np.concatenate(self._statistics(group[part], m[chosen][part, None]), axis=1) for part in parts]
-            result[chosen, self.given :] = np.concatenate(found)
-        return result
+            result[chosen] = np.block([self._statistics(group[part], m[chosen][part, None]) for part in parts])
+        return np.concatenate([*given, result], axis=1)
 
-    def _statistics(self, group: NDArray, m: NDArray) -> list[NDArray]:
+    def _statistics(self, group: NDArray, m: NDArray | int) -> list[NDArray]:
         """Of data sets ``(k, M, cells)``, in which NaN is a gap or a replicate beyond m."""
         k, M, _ = group.shape
         values = np.ascontiguousarray(group.swapaxes(1, 2)).reshape(k, self.groups, -1)
         gaps = np.isnan(values)
-        has_gaps, n = bool(gaps.any()), values.shape[2]
+        has_gaps, n = np.count_nonzero(gaps), values.shape[2]
         ordered, run = np.sort(values), max(2, n // 50)  # Fine rounding makes only short runs of equal values.
-        tied = (ordered[..., run:] == ordered[..., :-run]).sum(axis=2)
+        tied = np.add.reduce(ordered[..., run:] == ordered[..., :-run], axis=2, dtype=np.float32)
         if has_gaps:
             n = np.maximum(n - gaps.sum(axis=2, dtype=np.float32), 1)
             values = np.where(gaps, 0, values)
 
-        mean = values.sum(axis=2) / n
+        mean = np.add.reduce(values, axis=2) / n
         z = values - mean[..., None]
         if has_gaps:
             z *= ~gaps
@@ -138,19 +138,20 @@ class Features:
 
         cells = self._by_cell(z, M)
         first, second, centre = np.concatenate([cells, np.abs(cells)]).take(self.places, axis=0)
-        squares = np.square(first + second - 2 * centre)
-        pairs = possible = self.counts * m
-        if has_gaps:
-            seen = self._by_cell(~gaps, M)
-            whole = np.logical_and.reduce(np.concatenate([seen, seen]).take(self.places, axis=0))
-            squares *= whole
-            pairs = self._totals(whole.astype(np.float32), k)
+        squares = np.square(first + second - centre - centre)
+        possible = self.counts * m
+        if not has_gaps and not self.of_gaps:
+            return [*marginal, np.log(self._totals(squares, k) / possible + 1e-5)]
+
+        seen = self._by_cell(~gaps, M)
+        whole = np.logical_and.reduce(np.concatenate([seen, seen]).take(self.places, axis=0)).astype(np.float32)
+        pairs = self._totals(whole, k)
         # With no pair to go by, the data are taken to be uncorrelated.
-        energies = np.log((self._totals(squares, k) + 8 * (pairs == 0)) / np.maximum(pairs, 1) + 1e-5)
+        energies = np.log((self._totals(squares * whole, k) + 8 * (pairs == 0)) / np.maximum(pairs, 1) + 1e-5)
         if not self.of_gaps:
             return [*marginal, energies]
 
-        share = np.sum(n * np.ones_like(mean), axis=1, keepdims=True) / (m * self.size)
+        share = np.add.reduce(n + 0 * mean, axis=1, keepdims=True) / (m * self.size)
         clustering = ((pairs / possible)[:, self.of_gaps] - share**2) / (share * (1 - share) + 0.02)
         return [*marginal, energies, clustering]
 
@@ -160,7 +161,8 @@ class Features:
 
     def _totals(self, values: NDArray, k: int) -> NDArray:
         """``(k, differences)``"""
-        return (self.sums @ values).reshape(len(self.sums), k, -1).sum(axis=2).T
+        totals = self.sums @ values
+        return totals.T if totals.shape[1] == k else np.add.reduce(totals.reshape(len(totals), k, -1), axis=2).T
 
 
 _shared = functools.lru_cache(16)(Features)

@@ -57,7 +57,7 @@ def fill_in(column: NDArray) -> float:
 def fills(sets: Sets, ndim: int) -> dict[int, float]:
     """The fill value in each data set that has one. Each channel of a grid of ``ndim`` axes is a variable."""
     channels = math.prod(sets.rows.shape[1 + ndim :])
-    sizes = sets.m * (sets.rows[0].size // channels)
+    sizes = sets.m * math.prod(sets.rows.shape[1 : 1 + ndim])
     if channels > 1 and sizes.max() < DISTINCT:  # Too few values to judge a channel by, so all are taken together.
         channels, sizes = 1, sizes * channels
     columns = np.ascontiguousarray(sets.rows.reshape(-1, channels).T)
@@ -78,7 +78,7 @@ def _has_a_suspect(columns: NDArray, sizes: NDArray) -> bool:
     starts = sizes.cumsum() - sizes
     ends = np.concatenate([np.fmin.reduceat(columns, starts, axis=1), np.fmax.reduceat(columns, starts, axis=1)])
     at_an_end = ends.repeat(sizes, axis=1).reshape(2, len(columns), -1) == columns
-    return bool(np.count_nonzero(at_an_end) > np.count_nonzero(ends == ends) or is_code(ends).any())
+    return bool(np.count_nonzero(at_an_end) > np.count_nonzero(ends == ends) or np.count_nonzero(is_code(ends)))
 
 
 def _may_be_far(ordered: NDArray) -> NDArray[np.bool_]:

@@ -53,6 +53,19 @@ def fill_values(sets: Sets, inputs: Inputs, support: Support | None) -> Iterator
             yield Objection(bad, f"holds the fill value {value:.7g}", Status.OUT_OF_RANGE, detail)
 
 
+def far_sets(sets: Sets, scores: NDArray) -> Iterator[Objection]:
+    far = scores > GROSS
+    if np.count_nonzero(far):
+        k = int(far.argmax())
+        values = sets.split()[k]
+        detail = (
+            f"{FAR} (score {scores[k]:.3g}, where simulations stay below {MILD}): its values run from "
+            f"{np.nanmin(values):.4g} to {np.nanmax(values):.4g}. Are they in other units, or is a fill value "
+            f"unmasked? {checks.EXTRAPOLATE}"
+        )
+        yield Objection(far, FAR, Status.OUT_OF_RANGE, detail)
+
+
 def summarise(prepared: Prepared) -> NDArray[np.float64]:
     """The level, the spread and the largest size of each standardised data set, on scales that tame heavy tails."""
     batch = prepared.batch
@@ -134,24 +147,15 @@ class Support:
         low, median, high = np.asarray(self.typical)
         return np.maximum(high - median, 0.25), np.maximum(median - low, 0.25)
 
-    def objections(self, sets: Sets, prepared: Prepared, scores: NDArray) -> Iterator[Objection]:
-        """What is unlike the training data, beginning with what is most to the point."""
+    def objections(self, prepared: Prepared) -> Iterator[Objection]:
+        """To the sample size, the missing share, X and the ties."""
         conditions = prepared.conditions
         outside = (conditions < self.limits[0]) | (conditions > self.limits[1])
-        if outside.any():
+        if np.count_nonzero(outside):
             yield from self._of_conditions(conditions, outside)
         if prepared.ties is not None:
             tied = prepared.ties > max(1, 1.5 * self.ties)
             yield Objection(tied, "has too many tied values", Status.OUT_OF_RANGE, TIES)
-        if (far := scores > GROSS).any():
-            k = int(far.argmax())
-            values = sets.split()[k]
-            detail = (
-                f"{FAR} (score {scores[k]:.3g}, where simulations stay below {MILD}): its values run from "
-                f"{np.nanmin(values):.4g} to {np.nanmax(values):.4g}. Are they in other units, or is a fill value "
-                f"unmasked? {checks.EXTRAPOLATE}"
-            )
-            yield Objection(far, FAR, Status.OUT_OF_RANGE, detail)
 
     def check_size(self, m: int, name: str) -> None:
         """Refuse data sets that all have ``m`` replicates, before any is read."""

@@ -64,11 +64,10 @@ class Typical:
         return cluster, np.sqrt(np.vecdot(judged, judged))
 
     def judge(self, features: NDArray, outputs: NDArray, given: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """The cluster of each data set, and its distance over the cut-off."""
+        """The cluster of each data set, and its distance."""
         if outputs.shape[1] + 1 != len(self.basis):
             raise ValueError("the estimator's record of its simulations does not fit its network; its file was altered")
-        cluster, distances = self._nearest(_joined(features, outputs, self.basis), given)
-        return cluster, distances / self.cutoff
+        return self._nearest(_joined(features, outputs, self.basis), given)
 
     def culprits(self, features: NDArray, described: Features) -> list[str]:
         """For each data set, the feature that is most out of line, both alone and given the others."""

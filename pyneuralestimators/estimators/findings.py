@@ -15,6 +15,8 @@ from .fit import Fit
 
 CERTAIN = 1.9
 """A score that chance does not give even among many data sets."""
+UNUSUAL = 7
+"""A data set whose level or spread is far from the training data has at least this Mahalanobis distance."""
 
 
 class MisfitWarning(ExtrapolationWarning):
@@ -43,29 +45,37 @@ class Findings:
             if refused:
                 self.refused.add(start + k)
 
-    def score(self, start: int, prepared: Prepared, outputs: NDArray, of_size: NDArray) -> None:
-        """Score a block of data sets, given their scores for level and spread."""
-        block, typical = slice(start, start + len(outputs)), self.fit.typical
-        scores = of_size
-        if typical:
-            features = self.fit.features(prepared)
-            self._cluster[block], distances = typical.judge(features, outputs, self.fit.features.given)
-            # The cut-off is at the score that warns, and no structure reaches the one that refuses.
-            scores = np.fmax(scores, np.minimum(MILD * distances, GROSS - (GROSS - MILD) / np.maximum(distances, 1)))
-        self.scores[block] = scores
-        if scores.max() <= MILD:
-            return
-        if typical:
-            off = np.flatnonzero(distances > 1)
-            for k, culprit in zip(off.tolist(), typical.culprits(features[off], self.fit.features), strict=True):
+    def score(self, start: int, prepared: Prepared, outputs: NDArray) -> NDArray[np.float64]:
+        """Score the block of data sets that begins at ``start``."""
+        block, fit = slice(start, start + len(outputs)), self.fit
+        if fit.support is None:
+            return self.scores[block]
+        if fit.typical is None:
+            scores = of_size = fit.support.scores(prepared)
+        else:
+            features = fit.features(prepared)
+            self._cluster[block], distances = fit.typical.judge(features, outputs, fit.features.given)
+            scores = self.scores[block] = distances * (
+                MILD / fit.typical.cutoff
+            )  # The cut-off is the score that warns.
+            unusual = distances > min(fit.typical.cutoff, UNUSUAL)
+            if not np.count_nonzero(unusual):
+                return scores
+            off = np.flatnonzero(scores > MILD)
+            for k, culprit in zip(off.tolist(), fit.typical.culprits(features[off], fit.features), strict=True):
                 self.reasons.setdefault(start + k, culprit)
+            scores[off] = GROSS - (GROSS - MILD) * MILD / scores[off]  # No structure reaches the score that refuses.
+            of_size = np.where(unusual, fit.support.scores(prepared), 0)
+
+        self.scores[block] = np.fmax(scores, of_size)
         self.flag(start, of_size > MILD, "is beyond nearly all the training data in level or spread")
+        return self.scores[block]
 
     def of_estimates(self, estimates: NDArray) -> None:
         """Note the point estimates ``(K, d)``."""
         self._centres = estimates
         if self.fit.reach:
-            self._vague = self.fit.reach.vague[self._cluster]
+            self._vague = self.fit.reach.vague.take(self._cluster, axis=0)
 
     def of_quantiles(self, values: NDArray, levels: Sequence[float]) -> None:
         """Note the posterior quantiles ``(K, d, levels)``."""
@@ -101,11 +111,12 @@ class Findings:
         centres, edges, reach = self._centres, self.fit.edges, self.fit.reach
         if centres is None or edges is None:
             return
-        near = np.array([centres < edges[0], centres > edges[1]])
-        if near.any():
+        below, above = centres < edges[0], centres > edges[1]
+        if np.count_nonzero(below | above):
+            near = np.array([below, above])
             beyond = np.array([centres < reach.pinned[0], centres > reach.pinned[1]]) if reach else False
             self._warn_of_bounds(near.sum(axis=1), (near & (beyond | self.flagged[:, None])).sum(axis=1))
-        if self._vague is not None and self._vague.any():
+        if self._vague is not None and np.count_nonzero(self._vague):
             self._warn_of_vagueness(self._vague.sum(axis=0))
 
     def _warn_of_bounds(self, near: NDArray, pinned: NDArray) -> None:

@@ -66,8 +66,7 @@ def outlierscore(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **optio
     """
     call = Call("outlierscore", estimator, options, verbose=False)
     fit = call.first.trained
-    seen = fit.support
-    if seen is None or seen.typical is None:
+    if fit.support is None or fit.support.typical is None:
         raise ValueError(f"scores need an estimator that was trained here, on {support.FEWEST} data sets or more")
     data = call.read(Z, X)
     call.run = call.run.unchecked()  # Data that are far away are to get their score.
@@ -77,7 +76,7 @@ def outlierscore(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **optio
         for start, sets in run.blocks(data):
             prepared = fit.inputs.prepare(sets)
             outputs = run.network(call.first).evaluate(prepared.batch) if fit.typical else np.empty((len(sets.m), 0))
-            findings.score(start, prepared, np.nan_to_num(outputs), seen.scores(prepared))
+            findings.score(start, prepared, np.nan_to_num(outputs))
         return findings.scores
 
     return call.apply(scores, data, {})

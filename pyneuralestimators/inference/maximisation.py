@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..data.dimensions import Geometry
 from ..data.fills import described, fill_in, is_code
 from ..data.sets import Collection, Status
-from ..data.support import fill_values
+from ..data.support import far_sets, fill_values
 from ..estimators.base import Group
 from ..estimators.findings import Findings
 from ..evaluation import Call, Options
@@ -109,7 +109,7 @@ class _Neural(Maximiser):
         slack = min(fit.support.ranges[0, 0] ** 0.5, 2.5)
         for sets in Collection.of([z[:most] for z in data.Z], "the completed data", per_set=data.per_set).blocks():
             prepared = fit.inputs.prepare(sets)
-            for objection in fit.support.objections(sets, prepared, fit.support.scores(prepared) / slack):
+            for objection in (*fit.support.objections(prepared), *far_sets(sets, fit.support.scores(prepared) / slack)):
                 if objection.status != Status.MISFIT:
                     sets.refuse(*objection)
         if data.m.max() <= fit.support.limits[1, 0]:

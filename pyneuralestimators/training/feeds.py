@@ -34,7 +34,7 @@ BLOCKS = 16
 """An epoch has at least this many blocks, if it has as many batches."""
 
 
-REVIEWED = 4000
+REVIEWED = 3000
 """The number of data sets that should show what the model's data look like."""
 
 
