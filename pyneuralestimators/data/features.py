@@ -56,7 +56,8 @@ def _differences(cells: NDArray, variables: int) -> Iterator[Difference]:
             yield Difference(f"the variogram along {name}", after, after, grid[..., :-1, :-1])
     if cells.shape[-1] > 1:
         sizes = cells + cells.size
-        yield Difference("the change in size between neighbours", sizes[..., 1:], sizes[..., 1:], sizes[..., :-1])
+        name = f"the disagreement in size of neighbouring {'cells' if cells.ndim > 1 else 'columns'}"
+        yield Difference(name, sizes[..., 1:], sizes[..., 1:], sizes[..., :-1])
 
     if len(cells) > MOST_CHANNELS:
         yield from _along(cells, 0, "across the columns")

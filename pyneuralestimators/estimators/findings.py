@@ -41,9 +41,10 @@ class Findings:
     def flag(self, start: int, bad: NDArray[np.bool_], problem: str, refused: bool = False) -> None:
         """Flag some data sets of the block that begins at ``start``."""
         for k in np.flatnonzero(bad).tolist():
-            self.reasons.setdefault(start + k, f"it {problem}")
-            if refused:
+            if refused and start + k not in self.refused:
                 self.refused.add(start + k)
+                self.reasons.pop(start + k, None)
+            self.reasons.setdefault(start + k, f"it {problem}")
 
     def score(self, start: int, prepared: Prepared, outputs: NDArray) -> NDArray[np.float64]:
         """Score the block of data sets that begins at ``start``."""

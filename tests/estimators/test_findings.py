@@ -87,7 +87,10 @@ MISFITS = {(model, name): case for model in ("fields", "standardised") for name,
     ("gaps", "stripes"): (functools.partial(gappy, pattern="stripes"), "clustering of gaps"),
     ("series", "second order"): (functools.partial(series, second=-0.6), "variogram at lag|curvature"),
     ("vectors", "skewed"): (after(vectors, lambda z, rng: rng.exponential(size=z.shape)), "skewness|kurtosis"),
-    ("vectors", "dependent"): (after(vectors, lambda z, rng: (z + 3 * z[:, :1]) / 3.4), "disagreement of columns"),
+    ("vectors", "dependent"): (
+        after(vectors, lambda z, rng: (z + 3 * z[:, :1]) / 3.4),
+        "disagreement .*columns.* too low",
+    ),
     ("one long vector", "sorted"): (after(MODELS["one long vector"][2], lambda z, rng: np.sort(z)), "across the col"),
     ("limit", "rounded"): (after(vectors, lambda z, rng: z.round()), "tied values"),
 }
