@@ -134,12 +134,15 @@ class Findings:
 
     def _warn_of_vagueness(self, counts: NDArray) -> None:
         K = len(self.scores)
-        for j in np.flatnonzero(counts >= 0.25 * K).tolist():
-            checks.warn(
-                f"the result for {self.names[j]} is little more than the prior for {counts[j]} of {K} data sets; "
-                "they say little about it, or the network needs more training",
-                ExtrapolationWarning,
-            )
+        vague = np.flatnonzero(counts >= 0.25 * K).tolist()
+        if not vague:
+            return
+        names = ", ".join(self.names[j] for j in vague[:5]) + (f" and {len(vague) - 5} more" if vague[5:] else "")
+        checks.warn(
+            f"the result for {names} is little more than the prior for {counts[vague].min()} of {K} data sets; "
+            "they say little about it, or the network is too weak or needs more training",
+            ExtrapolationWarning,
+        )
 
 
 def _beyond_chance(count: NDArray | int, K: int) -> NDArray[np.bool_] | bool:

@@ -1,0 +1,70 @@
+"""Time series."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .base import Model, by_quadrature, periodic, with_unit_variance
+
+STEPS = 256
+
+
+def short_memory() -> Model:
+    def simulator(theta: NDArray, rng: np.random.Generator) -> NDArray:
+        (a, sd), Z = theta.T, rng.standard_normal((STEPS, len(theta)))
+        Z[0] /= np.sqrt(1 - a**2)
+        for t in range(1, STEPS):
+            Z[t] += a * Z[t - 1]
+        return (Z * sd).T[:, None]
+
+    def loglikelihood(Z: NDArray, a: NDArray, sd: NDArray) -> NDArray:
+        z = Z[:, 0, :, None]
+        squares = (1 - a**2) * z[:, 0] ** 2 + ((z[:, 1:] - a * z[:, :-1]) ** 2).sum(axis=1)
+        return 0.5 * np.log1p(-(a**2))[:, None] - STEPS * np.log(sd) - 0.5 * squares[..., None] / sd**2
+
+    bounds = {"coefficient": (-0.9, 0.9), "sd": (0.5, 2)}
+    return by_quadrature("An autoregression of 256 steps", bounds, simulator, loglikelihood, 150, on_grid=True)
+
+
+def long_memory() -> Model:
+    def spectrum(w: list[NDArray], d: NDArray, sd: NDArray) -> NDArray:
+        return sd**2 * np.maximum(2 * np.abs(np.sin(w[0] / 2)), np.pi / 400) ** (-2 * d)
+
+    return periodic(
+        "Long memory over 400 steps that wrap around", {"d": (0, 0.45), "sd": (0.5, 2)}, (400,), spectrum, 120
+    )
+
+
+def cycle() -> Model:
+    def spectrum(w: list[NDArray], frequency: NDArray, damping: NDArray, noise: NDArray) -> NDArray:
+        peaks = sum(1 / (1 + damping**2 - 2 * damping * np.cos(w[0] + side * frequency)) for side in (-1, 1))
+        return with_unit_variance(peaks) + noise**2
+
+    bounds = {"frequency": (0.2, 1.2), "damping": (0.7, 0.97), "noise": (0.2, 1)}
+    return periodic("A damped cycle in noise that wraps around", bounds, (STEPS,), spectrum, 45)
+
+
+def volatility() -> Model:
+    """GARCH(1, 1) with unit variance, from which it starts."""
+
+    def updated(variance: NDArray, z: NDArray, persistence: NDArray, share: NDArray) -> NDArray:
+        return 1 - persistence + persistence * (share * z**2 + (1 - share) * variance)
+
+    def simulator(theta: NDArray, rng: np.random.Generator) -> NDArray:
+        Z, variance = rng.standard_normal((STEPS, len(theta))), np.ones(len(theta))
+        for z in Z:
+            z *= np.sqrt(variance)
+            variance = updated(variance, z, *theta.T)
+        return Z.T[:, None]
+
+    def loglikelihood(Z: NDArray, persistence: NDArray, share: NDArray) -> NDArray:
+        variance = np.ones((len(Z), len(persistence), len(share)))
+        deviance = np.zeros_like(variance)
+        for z in Z[:, 0].T[..., None, None]:
+            deviance += np.log(variance) + z**2 / variance
+            variance = updated(variance, z, persistence[:, None], share)
+        return -0.5 * deviance
+
+    bounds = {"persistence": (0.5, 0.98), "share": (0.05, 0.6)}
+    return by_quadrature("Changing volatility, GARCH(1, 1)", bounds, simulator, loglikelihood, 40, on_grid=True)
