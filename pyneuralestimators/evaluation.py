@@ -27,6 +27,8 @@ from .estimators.findings import Findings
 
 T = TypeVar("T")
 
+ACTIVATIONS = 64
+"""About how many times the size of its data a network's activations take."""
 ROWS = 2**15
 """The most pairs of a data set and a parameter vector that go through a network at once."""
 
@@ -113,9 +115,9 @@ class Evaluator:
                 self.findings.flag(start, objection.bad, objection.problem, objection.status != Status.MISFIT)
 
     def blocks(self, data: Collection) -> Iterator[tuple[int, Sets]]:
-        """Each with the position of its first data set. A block's activations take some tens of times its size."""
+        """Each with the position of its first data set."""
         start = 0
-        for sets in data.blocks(self.batchsize or max(data.sets_per_block // 16, 1)):
+        for sets in data.blocks(self.batchsize or max(data.sets_per_block // ACTIVATIONS, 1)):
             yield start, sets
             start += len(sets.m)
 

@@ -81,9 +81,8 @@ class Features:
 
         places = [_thinned(np.reshape([d.first, d.second, d.centre], (3, -1))) for d in differences]
         self.places = np.hstack([np.empty((3, 0), np.int64), *places])
-        owner = np.repeat(np.arange(len(places)), [place.shape[1] for place in places])
-        self.sums = (owner == np.arange(len(places))[:, None]).astype(np.float32)
-        self.counts = self.sums.sum(axis=1)
+        self.counts = np.array([place.shape[1] for place in places], np.float32)
+        self.starts = (np.cumsum(self.counts) - self.counts).astype(np.int64)
 
         self.given = 2 + extra
         of = [f" of column {j % variables}" if min(self.groups, variables) > 1 else "" for j in range(self.groups)]
@@ -162,7 +161,7 @@ class Features:
 
     def _totals(self, values: NDArray, k: int) -> NDArray:
         """``(k, differences)``"""
-        totals = self.sums @ values
+        totals = np.add.reduceat(values, self.starts)  # A product would wake BLAS's threads, which fight with torch's.
         return totals.T if totals.shape[1] == k else np.add.reduce(totals.reshape(len(totals), k, -1), axis=2).T
 
 

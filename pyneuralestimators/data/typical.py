@@ -17,7 +17,9 @@ from .features import Features
 
 FALSE_ALARMS = 0.0025
 """The share of the model's own data sets that the cut-off is meant to flag."""
-MOST_CLUSTERS, LEARNED, AT_ONCE = 12, 4, 128
+MOST_CLUSTERS, LEARNED = 12, 4
+AT_ONCE = 2**18
+"""The most multiplications in one product. A larger one wakes BLAS's threads, which then fight with torch's."""
 RESOLUTION = 0.02
 """Differences in a feature that are smaller than this do not count, however little it varies in the simulations."""
 
@@ -54,8 +56,9 @@ class Typical:
         return matrix, offset, -2 * np.log(self.whitening.diagonal(0, 1, 2)).sum(axis=1)
 
     def _nearest(self, statistics: NDArray, given: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        if len(statistics) > AT_ONCE:
-            parts = [self._nearest(part, given) for part in np.array_split(statistics, 1 + len(statistics) // AT_ONCE)]
+        rows = max(AT_ONCE // self.whitening.size, 1)
+        if len(statistics) > rows:
+            parts = [self._nearest(statistics[i : i + rows], given) for i in range(0, len(statistics), rows)]
             return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
         matrix, offset, log_determinants = self._flat
         white = (statistics @ matrix - offset).reshape(len(statistics), *self.means.shape)

@@ -16,6 +16,7 @@ from ..data.support import FEWEST
 from ..data.typical import Typical
 from ..engines.base import Forward
 from ..estimators import Estimator
+from ..evaluation import ACTIVATIONS
 from .feeds import Block
 
 MOST = 5000
@@ -46,7 +47,7 @@ class Review:
         (theta, sets), fit = block, self.estimator.trained
         prepared = fit.inputs.prepare(fit.inputs.for_training(sets, self.rng))
         batch = prepared.batch
-        at_once = max(block_values() // 16 * len(theta) // batch.rows.size, 1)
+        at_once = max(block_values() // ACTIVATIONS * len(theta) // batch.rows.size, 1)
         parts = (Batch(batch.rows[rows], batch.m[own], batch.X[own]) for own, rows in batch.spans(at_once))
         outputs = np.concatenate([self.network.evaluate(part) for part in parts])
         self.atoms.update(fills(sets, fit.inputs.ndim).values())

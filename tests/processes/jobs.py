@@ -118,11 +118,7 @@ def interrupted_start(function, *arguments):
 
 def threaded_start():
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        noticed = interrupted_start(ne.juliaeval, "1")
-    except Exception:
-        noticed = True
-    if noticed:
+    if interrupted_start(ne.juliaeval, "1"):
         print("the start was interrupted", flush=True)
     assert ne.juliaeval("1") == 1
 

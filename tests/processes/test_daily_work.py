@@ -65,12 +65,11 @@ def test_ctrl_c_does_not_break_the_start_of_julia(batch, engine_name):
 
 
 @pytest.mark.julia
-def test_ctrl_c_in_a_threaded_start_is_noticed_and_is_no_crash():
-    """With several threads, Julia itself answers the signal while it starts, which may or may not break the start."""
+def test_ctrl_c_in_a_threaded_start_is_noticed_and_breaks_nothing():
     child = jobs.start("threaded_start", PYNEURALESTIMATORS_ENGINE="julia", JULIA_NUM_THREADS="2")
     stdout, stderr = child.communicate(timeout=600)
     assert "the start was interrupted" in stdout, stderr
-    assert child.returncode == 0 or (child.returncode == 1 and "restart Python" in stderr), stderr
+    assert child.returncode == 0, stderr
 
 
 @pytest.mark.julia

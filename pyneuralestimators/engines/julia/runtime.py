@@ -118,14 +118,41 @@ def _start_in_thread(environment: Environment | None) -> Any:
 @contextlib.contextmanager
 def _ctrl_c_put_off() -> Iterator[None]:
     """Until the start is over, as half of one cannot be repeated."""
-    pressed = []
+    pressed: list[bool] = []
     handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
     try:
-        yield
+        with _ahead_of_julia(pressed) if sys.platform == "linux" else contextlib.nullcontext():
+            yield
     finally:
         signal.signal(signal.SIGINT, signal.SIG_DFL if handler is None else handler)
         if pressed:
             signal.raise_signal(signal.SIGINT)
+
+
+@contextlib.contextmanager
+def _ahead_of_julia(pressed: list[bool]) -> Iterator[None]:
+    """A threaded Julia waits for Ctrl-C in a thread of its own, and can hang if it gets one while it starts.
+
+    Linux offers the signal to older threads first, so one of ours waits for it too.
+    """
+    waiting, over = threading.Event(), threading.Event()
+
+    def wait() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        waiting.set()
+        while signal.sigwait([signal.SIGINT]) and not over.is_set():
+            pressed.append(True)
+
+    thread = threading.Thread(target=wait, name="ctrl-c", daemon=True)
+    thread.start()
+    waiting.wait()
+    try:
+        yield
+    finally:
+        over.set()
+        with contextlib.suppress(ProcessLookupError):
+            signal.pthread_kill(thread.ident or 0, signal.SIGINT)
+        thread.join()
 
 
 @contextlib.contextmanager
