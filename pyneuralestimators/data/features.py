@@ -161,8 +161,9 @@ class Features:
 
     def _totals(self, values: NDArray, k: int) -> NDArray:
         """``(k, differences)``"""
-        totals = np.add.reduceat(values, self.starts)  # A product would wake BLAS's threads, which fight with torch's.
-        return totals.T if totals.shape[1] == k else np.add.reduce(totals.reshape(len(totals), k, -1), axis=2).T
+        if values.shape[1] > k:
+            values = np.add.reduce(values.reshape(len(values), k, -1), axis=2)
+        return np.add.reduceat(values, self.starts).T  # A product would wake BLAS's threads, which fight with torch's.
 
 
 _shared = functools.lru_cache(16)(Features)

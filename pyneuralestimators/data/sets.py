@@ -90,7 +90,7 @@ def padded(rows: NDArray, m: NDArray[np.int64]) -> Iterator[tuple[Any, NDArray]]
     if len(m) == 1 or m.min() == m.max():
         yield slice(None), rows.reshape(len(m), -1, *rows.shape[1:])
         return
-    classes, starts = np.floor(3 * np.log(m)), np.cumsum(m) - m
+    classes, starts = np.floor(np.log2(m)), np.cumsum(m) - m
     for size in np.unique(classes):
         chosen = np.flatnonzero(classes == size)
         group = np.full((len(chosen), m[chosen].max(), *rows.shape[1:]), np.nan, rows.dtype)

@@ -72,13 +72,20 @@ class Typical:
             raise ValueError("the estimator's record of its simulations does not fit its network; its file was altered")
         return self._nearest(_joined(features, outputs, self.basis), given)
 
+    @cached_property
+    def _of_features(self) -> tuple[Typical, NDArray, NDArray]:
+        """The Gaussians without the network's outputs, with their precisions and their standard deviations."""
+        n = self.means.shape[1] - self.basis.shape[1]
+        fixed = Typical(self.basis, self.means[:, :n], self.whitening[:, :n, :n], self.cutoff)
+        precisions = fixed.whitening.swapaxes(1, 2) @ fixed.whitening
+        return fixed, precisions, np.sqrt(np.linalg.inv(precisions).diagonal(0, 1, 2))
+
     def culprits(self, features: NDArray, described: Features) -> list[str]:
         """For each data set, the feature that is most out of line, both alone and given the others."""
-        n = len(described.names)
-        fixed = Typical(self.basis, self.means[:, :n], self.whitening[:, :n, :n], self.cutoff)
+        if not len(features):
+            return []
+        fixed, precisions, deviations = self._of_features
         clusters, _ = fixed._nearest(features, described.given)
-        precisions = fixed.whitening.swapaxes(1, 2) @ fixed.whitening
-        deviations = np.sqrt(np.linalg.inv(precisions).diagonal(0, 1, 2))
         result = []
         for own, j in zip(features, clusters, strict=True):
             alone = (own - fixed.means[j]) / deviations[j]
