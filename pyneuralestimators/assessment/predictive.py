@@ -54,7 +54,8 @@ def predictive_table(
     values = np.hstack([[statistic.values for statistic in observed], *parts])
 
     table = pd.DataFrame([(name, at) for name, at, _ in observed], columns=["statistic", "at"])
-    usable = np.isfinite(values[:, 0]) & (np.isfinite(values).mean(axis=1) > 0.5) & (np.nanstd(values, axis=1) > 1e-9)
+    varies = np.fmax.reduce(values, axis=1) - np.fmin.reduce(values, axis=1) > 1e-9
+    usable = varies & np.isfinite(values[:, 0]) & (np.isfinite(values).mean(axis=1) > 0.5)
     return _with_p_values(table[usable], values[usable])
 
 

@@ -123,6 +123,12 @@ def test_chi_of_ranked_pairs_on_any_margins(classifier):
     assert rows["at"].min() == pytest.approx(0.8) and overall(table) > 0.05 and titles()[0].startswith("χ(u)")
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_one_value_has_only_the_statistics_that_one_value_can_have():
+    table = check(quick(m=1), np.array([0.3]), normal_mean)
+    assert table.statistic.tolist() == ["quantile", "mean", "all together"]
+
+
 def test_bad_input():
     estimator, Z = of_mean(ne.PointEstimator), np.random.default_rng(0).normal(size=(2, 100))
     with pytest.raises(ValueError, match="one data set; got 2"):
