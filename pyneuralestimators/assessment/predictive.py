@@ -49,7 +49,7 @@ def predictive_table(
     parts = []
     for some in np.array_split(theta, min(math.ceil(B * one.rows.size / block_values()), B)):
         copies = simulate(one, some, rng).take(np.arange(len(some)))
-        inherited = {name: np.repeat(values, len(some), axis=0) for name, values in one.per_set.items()}
+        inherited = one.inputs_of_copies(len(some))
         parts.append([statistic.values for statistic in _statistics(replace(copies, per_set=inherited), inputs)])
     values = np.hstack([[statistic.values for statistic in observed], *parts])
 

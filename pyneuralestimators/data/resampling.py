@@ -25,7 +25,7 @@ def replications(
         at_once = max(block_values() // one.rows.size, 1)
         for start in range(0, B, at_once):
             copies = copier(k, one, min(at_once, B - start), rng)
-            inherited = {name: np.repeat(values, len(copies), axis=0) for name, values in one.per_set.items()}
+            inherited = one.inputs_of_copies(len(copies))
             copies = replace(copies, per_set={**inherited, **copies.per_set}, simulated=True)
             try:
                 parts.append(statistic(copies))

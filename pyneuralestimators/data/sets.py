@@ -78,6 +78,10 @@ class Sets:
         """One number for each data set, repeated so that it broadcasts against ``rows``."""
         return np.repeat(values, self.m).reshape(-1, *[1] * (self.rows.ndim - 1))
 
+    def inputs_of_copies(self, count: int) -> dict[str, NDArray[np.float64]]:
+        """``per_set`` for ``count`` copies of one data set."""
+        return {name: np.repeat(values, count, axis=0) for name, values in self.per_set.items()}
+
     def refuse(self, bad: Any, problem: str, status: Status = Status.TOO_LITTLE_DATA, detail: str = "") -> None:
         """Raise if ``bad`` marks any data set. ``detail`` says more exactly what is wrong with the first."""
         if bad.any():

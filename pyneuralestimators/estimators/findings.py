@@ -56,9 +56,8 @@ class Findings:
         else:
             features = fit.features(prepared)
             self._cluster[block], distances = fit.typical.judge(features, outputs, fit.features.given)
-            scores = self.scores[block] = distances * (
-                MILD / fit.typical.cutoff
-            )  # The cut-off is the score that warns.
+            # The cut-off is at the score that warns.
+            scores = self.scores[block] = distances * (MILD / fit.typical.cutoff)
             unusual = distances > min(fit.typical.cutoff, UNUSUAL)
             if not np.count_nonzero(unusual):
                 return scores

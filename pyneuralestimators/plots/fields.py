@@ -198,9 +198,8 @@ def _mark_misfit(ax: Axes, field: xr.DataArray) -> Any:
     field = _sorted(field)
     misfit = (field.status == Status.MISFIT).broadcast_like(field).values
     if field.ndim == 1:
-        return ax.plot(_centres(field[field.dims[0]])[misfit], field.values[misfit], "x", color="black", gid="misfit")[
-            0
-        ]
+        centres = _centres(field[field.dims[0]])
+        return ax.plot(centres[misfit], field.values[misfit], "x", color="black", gid="misfit")[0]
     y, x = (_edges(field[dim]) for dim in field.dims)
     hatching: dict[str, Any] = {"hatch": "////", "edgecolor": "white", "linewidth": 0}
     cells = np.ma.masked_equal(misfit, False)

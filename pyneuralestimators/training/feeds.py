@@ -71,7 +71,7 @@ def _sizes(K: int, batchsize: int, sets_in_memory: int) -> list[int]:
     return [size] * (count - 1) + [K - size * (count - 1)]
 
 
-def _first(blocks: Iterable[Block], count: int) -> Iterator[Block]:
+def first_blocks(blocks: Iterable[Block], count: int) -> Iterator[Block]:
     """Blocks until there are ``count`` data sets, or as many values as may be kept. No further one is made."""
     blocks, room = iter(blocks), 2 * block_values()
     while count > 0 and room > 0 and (block := next(blocks, None)):
@@ -90,6 +90,7 @@ class Fixed:
         self.theta, self.data = reader(training[0], training[1], training[2], ("theta_train", "Z_train"))
         self.theta_val, self.data_val = reader(validation[0], validation[1], validation[2], ("theta_val", "Z_val"))
         self.K = len(self.data)
+        self._first_blocks: list[Block] = []
 
         order = stream(seed, Stream.VALIDATION).permutation(len(self.data_val))
         held = len(order) // 2 if reader.estimator.holds_back else 0
@@ -102,14 +103,19 @@ class Fixed:
             yield self._shuffled(stream(self.seed, Stream.ORDER, epoch))
 
     def at_hand(self) -> Iterable[Block]:
-        return self._shuffled(stream(self.seed, Stream.SCALES))
+        blocks = self._shuffled(stream(self.seed, Stream.SCALES))
+        if self.data.runs() is None:
+            return blocks
+        # Chunks of Dask are costly to compute again, so those for the review are kept.
+        self._first_blocks = list(first_blocks(blocks, REVIEWED - len(self._validating)))
+        return itertools.chain(self._first_blocks, blocks)
 
     def validation(self) -> Iterable[Block]:
         return self._of_validation(self._validating)
 
     def for_review(self) -> Iterable[Block]:
         yield from self.validation()
-        yield from _first(self.at_hand(), REVIEWED - len(self._validating))
+        yield from self._first_blocks or first_blocks(self.at_hand(), REVIEWED - len(self._validating))
 
     def held_back(self) -> Iterable[Block]:
         return self._of_validation(self._held)
@@ -252,7 +258,7 @@ class Simulated:
                     blocks = list(blocks) if keep else blocks
                 ordered = shuffled(blocks, epoch)
                 if epoch == 1:
-                    self._first_blocks = list(_first(ordered, REVIEWED - self.K_val))
+                    self._first_blocks = list(first_blocks(ordered, REVIEWED - self.K_val))
                     ordered = itertools.chain(self._first_blocks, ordered)
                 yield ordered
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -19,10 +19,13 @@ from ..estimators.build import with_probe
 from ..evaluation import Evaluator
 from ..seeds import Stream, stream
 from .checkpoint import Checkpoint, Digest, RunFolder
-from .feeds import Block, Feed
+from .feeds import Block, Feed, first_blocks
 from .loop import Settings, Trainer, prepared_block
 from .review import Review
 from .start import check_sees_m, initialised
+
+FOR_SCALES = 2000
+"""The number of data sets that scales are found from."""
 
 
 class TrainingRun:
@@ -33,7 +36,7 @@ class TrainingRun:
     ) -> None:
         self.feed, self.settings, self.folder, self.use_gpu = feed, settings, folder, use_gpu
         given = feed.reader.estimator
-        sample = _sample(feed.at_hand()) or _sample(feed.validation())
+        sample = list(first_blocks(feed.at_hand(), FOR_SCALES)) or list(first_blocks(feed.validation(), FOR_SCALES))
         self.start = initialised(given, feed.reader.inputs, sample, settings.seed, standardise)
         self.digest = Digest() if folder else None
 
@@ -144,16 +147,6 @@ def _unlabelled(estimator: Estimator) -> Estimator:
     """Labels act on a run only through the order of its data, so a checkpoint does not depend on their record."""
     fit = estimator.trained
     return replace(estimator, fit=replace(fit, inputs=replace(fit.inputs, axes=None, x_names=None)))
-
-
-def _sample(blocks: Iterable[Block]) -> list[Block]:
-    """Enough of the first blocks to find scales from."""
-    sample: list[Block] = []
-    for block in blocks:
-        sample.append(block)
-        if sum(len(theta) for theta, _ in sample) >= 2000 or sum(s.rows.size for _, s in sample) >= 2 * block_values():
-            break
-    return sample
 
 
 def _shown(trainer: Trainer, steps: Iterator[float]) -> Iterator[float]:

@@ -57,7 +57,7 @@ def test_many_data_sets_land_near_the_exact_map_in_one_call(engine, well_trained
     result = ne.EM(list(Z), well_trained, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
     assert result.converged.all() and result.parameter_names == ("range",)
     errors = np.abs(result.estimate[:, 0] - exact.posterior(Z).map())
-    assert errors.mean() < 0.008 and errors.max() < 0.03
+    assert errors.mean() < 0.008 and np.median(errors) < 0.012 and errors.max() < 0.03
     alone = ne.EM(Z[3], well_trained, MODEL.simulateconditional, 0.05, nsims=30, seed=1, verbose=False)
     assert_allclose(alone.estimate, result.estimate[3], atol=1e-3)
 

@@ -79,7 +79,7 @@ def test_dask_trains_block_by_block_whatever_its_chunks(sets, chunks, small_bloc
     estimator = quick(theta_train=theta[:3600], Z_train=da.from_array(Z[:3600], chunks), **held, epochs=3, batchsize=32)
     assert np.abs(ne.estimate(estimator, Z)[:, 0] - normal_posterior(Z)[0]).mean() < 0.1
     assert max(loads) <= 3600 * 0.4
-    assert 4 * 3600 < sum(loads) <= 6 * 3600  # The checks and three epochs, and samples before and after them.
+    assert 4 * 3600 < sum(loads) <= 5 * 3600  # The checks and three epochs, and a sample for the scales.
 
 
 def test_bad_values_on_dask_are_found_by_their_position(sets, estimator, small_blocks):
