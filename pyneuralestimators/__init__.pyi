@@ -14,6 +14,7 @@ from .assessment.tables import assess as assess
 from .data.censoring import Censoring as Censoring
 from .data.encodings import Masking as Masking
 from .data.encodings import Standardising as Standardising
+from .data.encodings import Transforming as Transforming
 from .data.gaps import encodedata as encodedata
 from .data.gaps import removedata as removedata
 from .data.results import UnusableWarning as UnusableWarning
@@ -26,6 +27,8 @@ from .estimators import PointEstimator as PointEstimator
 from .estimators import PosteriorEstimator as PosteriorEstimator
 from .estimators import QuantileEstimator as QuantileEstimator
 from .estimators import RatioEstimator as RatioEstimator
+from .estimators.families import GaussianMixture as GaussianMixture
+from .estimators.families import NormalisingFlow as NormalisingFlow
 from .estimators.findings import MisfitWarning as MisfitWarning
 from .estimators.point import tanhloss as tanhloss
 from .inference.bootstrap import bootstrap as bootstrap
@@ -38,6 +41,7 @@ from .inference.intervals import calibrate as calibrate
 from .inference.intervals import interval as interval
 from .inference.intervals import quantiles as quantiles
 from .inference.maps import estimatemap as estimatemap
+from .inference.posterior import logposterior as logposterior
 from .inference.posterior import logratio as logratio
 from .inference.posterior import sampleposterior as sampleposterior
 from .inference.posterior import todatatree as todatatree

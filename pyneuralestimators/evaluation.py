@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from . import checks, engines
 from .data import results
 from .data.inputs import Prepared
+from .data.layout import Batch
 from .data.read import Data, read
-from .data.sets import Collection, Sets, Status
+from .data.sets import Collection, Sets, Status, block_values
 from .data.support import Objection, far_sets, fill_values
 from .data.tables import Given
 from .engines.base import Forward
@@ -29,7 +30,7 @@ T = TypeVar("T")
 
 ACTIVATIONS = 64
 """About how many times the size of its data a network's activations take."""
-ROWS = 2**15
+ROWS = 2**11
 """The most pairs of a data set and a parameter vector that go through a network at once."""
 
 
@@ -63,6 +64,13 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def outputs_of(network: Forward, batch: Batch, pooled: bool = False) -> NDArray[np.float32]:
+    """``network.evaluate``, on as many data sets at a time as keep its activations small."""
+    at_once = max(block_values() // ACTIVATIONS * len(batch.m) // batch.rows.size, 1)
+    parts = (Batch(batch.rows[rows], batch.m[own], batch.X[own]) for own, rows in batch.spans(at_once))
+    return np.concatenate([network.evaluate(part, pooled) for part in parts])
 
 
 @dataclass(frozen=True)
@@ -121,27 +129,33 @@ class Evaluator:
             yield start, sets
             start += len(sets.m)
 
-    def __call__(self, estimator: Estimator, data: Collection, pooled: bool = False) -> NDArray[np.float32]:
-        """``Forward.evaluate`` on all of ``data``. Of an ensemble, the first member scores the data."""
-        outputs, network = [], self.network(estimator)
+    def __call__(self, estimator: Estimator, data: Collection, pooled: bool = False) -> NDArray:
+        """``Forward.evaluate`` on all of ``data``, ``with_predicted``. Of an ensemble, the first member scores them."""
+        results, network = [], self.network(estimator)
         for start, sets in self.blocks(data):
             prepared = self.prepared(estimator, sets, start)
-            outputs.append(network.evaluate(prepared.batch, pooled))
-            if not np.isfinite(outputs[-1]).all():
+            outputs = network.evaluate(prepared.batch, pooled)
+            if not np.isfinite(outputs).all():
                 replace(self, findings=None).screen(estimator, sets)  # That says more, if it has an objection.
-                overflows = ~np.isfinite(outputs[-1]).all(axis=1)
+                overflows = ~np.isfinite(outputs).all(axis=1)
                 sets.refuse(overflows, "makes the network overflow; are its units right?", Status.OUT_OF_RANGE)
             if self.findings and self.findings.fit is estimator.fit:
-                scores = self.findings.score(
-                    start, prepared, network.evaluate(prepared.batch) if pooled else outputs[-1]
-                )
+                scores = self.findings.score(start, prepared, network.evaluate(prepared.batch) if pooled else outputs)
                 self._heed(far_sets(sets, scores), sets, start)
-        return outputs[0] if len(outputs) == 1 else np.concatenate(outputs)
+            results.append(outputs if pooled else estimator.with_predicted(outputs, prepared.batch))
+        return results[0] if len(results) == 1 else np.concatenate(results)
 
     def conditional(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
-        network, values = self.network(estimator), values.astype(np.float32)
-        parts = (values[start : start + ROWS] for start in range(0, len(values), ROWS))
-        return np.concatenate([network.conditional(np.tile(summaries, (len(part), 1)), part) for part in parts])
+        return _at_each(self.network(estimator).conditional, summaries, values)
+
+    def density(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
+        return _at_each(self.network(estimator).density, summaries, values)
+
+
+def _at_each(head: Callable[[NDArray, NDArray], NDArray], summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
+    values = values.astype(np.float32)
+    parts = (values[start : start + ROWS] for start in range(0, len(values), ROWS))
+    return np.concatenate([head(np.tile(summaries, (len(part), 1)), part) for part in parts])
 
 
 def check_options(options: Options) -> None:

@@ -31,12 +31,13 @@ class _Cell:
         pass
 
 
-def bar(title: str, unit: str, total: int, initial: int = 0, shown: bool = True) -> Any:
+def bar(title: str, unit: str, total: int | None, initial: int = 0, shown: bool = True) -> Any:
     from tqdm import tqdm
 
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     file = _Cell() if shown and hasattr(shell, "kernel") else sys.stdout
-    layout = "{desc} |{bar:10}| " + unit + " {n:.0f}/{total} [{elapsed}{postfix}]"
+    count = f"|{{bar:10}}| {unit} {{n:.0f}}/{{total}}" if total else f"{unit} {{n:.0f}}"
+    layout = f"{{desc}} {count} [{{elapsed}}{{postfix}}]"
     interval = 0.5 if isinstance(file, _Cell) or sys.stdout.isatty() else 10
     options = {"bar_format": layout, "file": file, "mininterval": interval, "miniters": 0, "disable": not shown}
     return tqdm(desc=title, total=total, initial=initial, **options)

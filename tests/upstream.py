@@ -67,6 +67,13 @@ class Case:
         return replace(estimator, fit=Fit(join_weights(arrays), inputs, link)), arrays
 
 
+def gradient(network, batch, target, objective):
+    """An engine's gradient of the mean loss. Its weights stay as they are."""
+    found = []
+    network.train(batch, target, objective, len(target), lambda values: found.append(values.copy()) or 0 * values, 0)
+    return found[0]
+
+
 def chain(*widths, last="identity"):
     return nn.Chain(*(nn.Dense(width, "relu") for width in widths[:-1]), nn.Dense(widths[-1], last))
 
@@ -152,7 +159,9 @@ CASES = {
     "interval": Case(ne.IntervalEstimator(SUMMARY), f"IntervalEstimator({JULIA_SUMMARY}, 2, 3)", (3,)),
     "quantile": Case(ne.QuantileEstimator(SUMMARY), f"QuantileEstimator({JULIA_SUMMARY}, 2, 3)", (3,)),
     "mixture": Case(
-        ne.PosteriorEstimator(SUMMARY), f"PosteriorEstimator({JULIA_SUMMARY}, GaussianMixture(2, 3))", (3,)
+        ne.PosteriorEstimator(SUMMARY, q="GaussianMixture"),
+        f"PosteriorEstimator({JULIA_SUMMARY}, GaussianMixture(2, 3))",
+        (3,),
     ),
     "flow": Case(
         ne.PosteriorEstimator(SUMMARY, q="NormalisingFlow", num_coupling_layers=2),

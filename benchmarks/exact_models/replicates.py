@@ -88,3 +88,39 @@ def regression() -> Model:
     return Model(
         "A regression on five covariates, 40 rows", lambda K, rng: rng.normal(size=(K, 5)), simulator, quantiles, False
     )
+
+
+def logistic() -> Model:
+    """A replicate is two covariates and then the response."""
+
+    def simulator(theta: NDArray, rng: np.random.Generator) -> NDArray:
+        X = rng.normal(size=(len(theta), 80, 2))
+        log_odds = theta[:, None, :1] + X @ theta[:, 1:, None]
+        return np.concatenate([X, rng.logistic(size=log_odds.shape) < log_odds], axis=2)
+
+    def loglikelihood(Z: NDArray, *axes: NDArray) -> NDArray:
+        points = np.stack(np.meshgrid(*axes, indexing="ij")).reshape(3, -1).astype(np.float32)
+        signed = (np.insert(Z[..., :2], 0, 1, axis=2) * (1 - 2 * Z[..., 2:])).astype(np.float32)
+        return np.array([-np.log1p(np.exp(rows @ points)).sum(axis=0).reshape(*map(len, axes)) for rows in signed])
+
+    bounds = {"intercept": (-1, 1), "first": (-2, 2), "second": (-2, 2)}
+    return by_quadrature("A logistic regression, 80 rows", bounds, simulator, loglikelihood, 28, on_grid=False)
+
+
+def correlated() -> Model:
+    """The mean is known, and the correlation of two components falls with the distance between them."""
+    lags = np.abs(np.subtract.outer(np.arange(8), np.arange(8)))
+
+    def covariance(correlation: NDArray, noise: NDArray) -> NDArray:
+        return correlation[..., None, None] ** lags + noise[..., None, None] * np.eye(8)
+
+    def simulator(theta: NDArray, rng: np.random.Generator) -> NDArray:
+        return rng.normal(size=(len(theta), 30, 8)) @ np.linalg.cholesky(covariance(*theta.T)).mT
+
+    def loglikelihood(Z: NDArray, correlation: NDArray, noise: NDArray) -> NDArray:
+        matrices = covariance(correlation[:, None], noise)
+        squares = np.tensordot(Z.mT @ Z, np.linalg.inv(matrices), ((1, 2), (2, 3)))
+        return -0.5 * (squares + 30 * np.linalg.slogdet(matrices).logabsdet)
+
+    bounds = {"correlation": (0.2, 0.98), "noise": (0.01, 0.5)}
+    return by_quadrature("30 correlated vectors of eight", bounds, simulator, loglikelihood, 100, on_grid=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from .base import Model, by_quadrature, periodic, with_unit_variance
+from .base import Model, by_quadrature, periodic, uniform, with_unit_variance
 
 STEPS = 256
 
@@ -68,3 +68,64 @@ def volatility() -> Model:
 
     bounds = {"persistence": (0.5, 0.98), "share": (0.05, 0.6)}
     return by_quadrature("Changing volatility, GARCH(1, 1)", bounds, simulator, loglikelihood, 40, on_grid=True)
+
+
+def high_level() -> Model:
+    """The level varies a hundred times as much as the series does about it."""
+
+    def simulator(theta: NDArray, rng: np.random.Generator) -> NDArray:
+        return short_memory().simulator(theta[:, :2], rng) + theta[:, 2, None, None]
+
+    def quantiles(Z: NDArray) -> NDArray:
+        # Quadrature is about each series' own mean. The ends of the prior cut few posteriors short.
+        means = Z.mean(axis=(1, 2))
+        near = by_quadrature("", bounds | {"level": (-4, 4)}, simulator, loglikelihood, 100, on_grid=True)
+        result = near.quantiles(Z - means[:, None, None])
+        result[:, 2] += means[:, None]
+        return result
+
+    def loglikelihood(Z: NDArray, a: NDArray, sd: NDArray, level: NDArray) -> NDArray:
+        z = Z[:, 0, :, None]
+        residuals = z[:, 1:] - a * z[:, :-1]
+        constant = (1 - a**2) * z[:, 0] ** 2 + (residuals**2).sum(axis=1)
+        linear = (1 - a**2) * z[:, 0] + (1 - a) * residuals.sum(axis=1)
+        quadratic = 1 - a**2 + (STEPS - 1) * (1 - a) ** 2
+        squares = constant[..., None] - 2 * linear[..., None] * level + quadratic[:, None] * level**2
+        normaliser = 0.5 * np.log1p(-(a**2))[:, None] - STEPS * np.log(sd)
+        return normaliser[..., None] - 0.5 * squares[:, :, None] / sd[:, None] ** 2
+
+    bounds = {"coefficient": (0, 0.9), "sd": (0.5, 2), "level": (0, 500)}
+    return Model("An autoregression at a level of up to 500", uniform(bounds), simulator, quantiles, True, bounds)
+
+
+def cycle_with_gaps() -> Model:
+    """An autoregression of order two from a start at zero, whose likelihood a Kalman filter gives."""
+
+    def coefficients(frequency: NDArray, damping: NDArray) -> tuple[NDArray, NDArray]:
+        return 2 * damping * np.cos(frequency), -(damping**2)
+
+    def simulator(theta: NDArray, rng: np.random.Generator) -> NDArray:
+        (a, b), Z = coefficients(*theta.T), rng.standard_normal((STEPS + 2, len(theta)))
+        Z[:2] = 0
+        for t in range(2, len(Z)):
+            Z[t] += a * Z[t - 1] + b * Z[t - 2]
+        missing = rng.random(Z.shape) < rng.uniform(0.1, 0.5, len(theta))
+        return np.where(missing, np.nan, Z)[2:].T[:, None]
+
+    def loglikelihood(Z: NDArray, frequency: NDArray, damping: NDArray) -> NDArray:
+        a, b = coefficients(frequency[:, None], damping)
+        now, before, v_now, v_both, v_before, deviance = np.zeros((6, len(Z), *a.shape))
+        for z in Z[:, 0].T[..., None, None]:
+            now, before = a * now + b * before, now
+            variance = a**2 * v_now + 2 * a * b * v_both + b**2 * v_before + 1
+            both, seen = a * v_now + b * v_both, ~np.isnan(z)
+            error = np.where(seen, z - now, 0)
+            deviance += seen * np.log(variance) + error**2 / variance
+            now, before = now + error, before + both / variance * error
+            v_now, v_both, v_before = ~seen * variance, ~seen * both, v_now - seen * both**2 / variance
+        return -0.5 * deviance
+
+    bounds = {"frequency": (0.3, 1.2), "damping": (0.5, 0.9)}
+    return by_quadrature(
+        "A cycle with 10–50% missing", bounds, simulator, loglikelihood, 40, on_grid=True, has_gaps=True
+    )

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import checks
 from .arrays import FLOAT32_MAX
-from .sets import Sets
+from .sets import Sets, Status
 
 
 class Stage(IntEnum):
     """Encodings act in this order, however they are listed."""
 
-    SCALE, STATISTICS, CENSOR, MASK = range(4)
+    TRANSFORM, SCALE, STATISTICS, CENSOR, MASK = range(5)
 
 
 class Encoding:
@@ -85,7 +86,9 @@ def combined(encoding: Any) -> tuple[Encoding, ...]:
         return ()
     steps = tuple(encoding) if isinstance(encoding, tuple | list) else (encoding,)
     if not all(isinstance(step, Encoding) for step in steps):
-        raise TypeError(f"encoding must be Masking(), Standardising() or Censoring(...); got {encoding!r}")
+        raise TypeError(
+            f"encoding must be Masking(), Standardising(), Transforming(...) or Censoring(...); got {encoding!r}"
+        )
     if len({type(step) for step in steps}) < len(steps):
         raise ValueError(f"encoding may hold one of each kind; got {steps}")
     for step in steps:
@@ -125,19 +128,66 @@ class Standardising(Encoding):
 
     The estimates then do not depend on the units or the level of the data, which all channels must share.
     Standardising real data by hand is not the same: the network must have seen simulations that were treated alike.
+    With ``scale=False`` each data set is only centred, so that the estimates ignore its level and keep its units.
     """
+
+    scale: bool = field(default=True, metadata=checks.OPTIONAL)
 
     stage = Stage.SCALE
 
+    def __repr__(self) -> str:
+        return "Standardising()" if self.scale else "Standardising(scale=False)"
+
     def __call__(self, sets: Sets) -> Sets:
-        constant = ~(sets.total(sets.rows, np.fmax) > sets.total(sets.rows, np.fmin))
-        sets.refuse(constant, "is constant, so it cannot be standardised")
         seen = ~np.isnan(sets.rows)
         n = sets.total(seen)
         mean = sets.total(np.where(seen, sets.rows, 0)) / n
         centred = sets.rows - sets.spread(mean)
+        if not self.scale:
+            return replace(sets, rows=centred)
+        constant = ~(sets.total(sets.rows, np.fmax) > sets.total(sets.rows, np.fmin))
+        sets.refuse(constant, "is constant, so it cannot be standardised")
         variance = sets.total(np.where(seen, centred**2, 0)) / n
         return replace(sets, rows=centred / sets.spread(np.sqrt(variance)))
+
+    def comparable(self, sets: Sets) -> Sets:
+        return self(sets)
+
+
+TRANSFORMS: dict[str, tuple[Callable[[NDArray], NDArray], str]] = {
+    "log": (np.log, "above 0"),
+    "log1p": (np.log1p, "above −1"),
+    "sqrt": (np.sqrt, "of 0 or more"),
+    "asinh": (np.arcsinh, "that are finite"),
+    "logit": (lambda p: np.log(p) - np.log1p(-p), "between 0 and 1"),
+}
+
+
+@dataclass(frozen=True)
+class Transforming(Encoding):
+    """Each value goes through ``"log"``, ``"log1p"``, ``"sqrt"``, ``"asinh"`` or ``"logit"``, before all else.
+
+    Examples:
+        >>> Transforming("log"), Standardising(scale=False)  # Only ratios within a data set then matter.
+        (Transforming(function='log'), Standardising(scale=False))
+    """
+
+    function: str
+
+    stage = Stage.TRANSFORM
+
+    def __post_init__(self) -> None:
+        checks.choice("function", self.function, TRANSFORMS)
+
+    def __call__(self, sets: Sets) -> Sets:
+        function, domain = TRANSFORMS[self.function]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rows = function(sets.rows)
+        outside = sets.total(~np.isfinite(rows) & ~np.isnan(sets.rows)) > 0
+        sets.refuse(
+            outside, f"has a value that {self.function} cannot take; it needs values {domain}", Status.OUT_OF_RANGE
+        )
+        return replace(sets, rows=rows)
 
     def comparable(self, sets: Sets) -> Sets:
         return self(sets)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from . import tempering
 from .arrays import FLOAT32_MAX
 from .axes import Axis
 from .dimensions import Geometry
@@ -31,7 +32,7 @@ class Prepared:
     conditions: NDArray[np.float64]
     """``(K, 2 + q)``: m, the share that is missing, and X."""
     values: NDArray[np.float32]
-    """The rows of the batch, with NaN in the gaps and no masks."""
+    """The rows of the batch on the scale that all data sets share, with NaN in the gaps and no masks."""
     ties: NDArray[np.float64] | None
     """As in ``Sets``."""
 
@@ -57,6 +58,10 @@ class Inputs:
     """The labels that training had along each axis of a replicate. Without even this tuple, as in files of release
     0.1.0, the direction of training is unknown, and coordinates are read whichever way they run."""
     x_names: tuple[str, ...] | None = field(default=None, metadata=checks.OPTIONAL)
+    knees: Affine | None = field(default=None, metadata=checks.OPTIONAL)
+    """From ``tempering.knees``."""
+    floors: NDArray[np.float64] | None = field(default=None, metadata=checks.OPTIONAL)
+    """From ``tempering.floors``."""
 
     @property
     def geometry(self) -> Geometry:
@@ -102,35 +107,58 @@ class Inputs:
             per_set |= step.draw(len(sets.m), rng)
         return replace(sets, per_set=per_set, simulated=True)
 
+    def tempered(self, sample: Sequence[Sets], rng: np.random.Generator, each_set: bool) -> Inputs:
+        """With the tempering that the training data ``sample`` need. ``each_set`` allows more set-level inputs."""
+        if any(step.ranked for step in self.encoding):
+            return self
+        encoded = [self._encoded(self.for_training(sets, rng)) for sets in sample]
+        rows = to_engine(np.concatenate([sets.rows for sets in encoded]), self.ndim)
+        values = tempering.drawn_values(rows, np.concatenate([sets.m for sets in encoded]), rng)
+        knees = tempering.knees(values)
+        floors = tempering.floors(tempering.compressed(values, knees, axis=0)) if each_set else None
+        return replace(self, knees=knees, floors=floors)
+
     def scaled_to(self, sample: Sequence[Sets], rng: np.random.Generator) -> Inputs:
         """With the scales that standardise the training data ``sample``."""
-        encoded = [self._encoded(self.for_training(sets, rng)) for sets in sample]
-        extra = np.concatenate([_set_level(sets) for sets in encoded])
+        parts = [self._laid_out(self._encoded(self.for_training(sets, rng))) for sets in sample]
+        extra = np.concatenate([extra for _, _, extra in parts])
         if extra.size and not self.deepset:
             raise ValueError("X and Censoring give set-level inputs, which only a DeepSet takes")
 
-        rows = np.concatenate([np.moveaxis(to_engine(sets.rows, self.ndim), 1, -1) for sets in encoded])
+        rows = np.concatenate([np.moveaxis(rows, 1, -1) for rows, _, _ in parts])
         cells = math.prod(rows.shape[:-1])
         chosen = rng.integers(cells, size=SCALE_SAMPLE) if cells > SCALE_SAMPLE else np.arange(cells)
         rows = rows[np.unravel_index(chosen, rows.shape[:-1])]
         return replace(self, data_scale=Affine.standardising(rows), set_scale=Affine.standardising(extra))
 
+    def prepare_for_training(self, sets: Sets, rng: np.random.Generator) -> Prepared:
+        return self.prepare(self.for_training(sets, rng))
+
     def prepare(self, sets: Sets, largest_m: float = np.inf) -> Prepared:
         """The network is told of no m above ``largest_m``."""
         encoded = self._encoded(sets, largest_m)
-        rows = to_engine(encoded.rows, self.ndim)
+        rows, standardised, extra = self._laid_out(encoded)
         centre = self.data_scale.centre.reshape(-1, *[1] * self.ndim)
         gain = self.data_scale.gain.reshape(centre.shape)
         scaled = np.empty(rows.shape, dtype=np.float32)
         with np.errstate(over="ignore"):  # The check of the summaries refuses what overflows here.
             np.multiply(rows - centre, gain, out=scaled, casting="same_kind")
-            extra = ((_set_level(encoded) - self.set_scale.centre) * self.set_scale.gain).astype(np.float32)
+            extra = ((extra - self.set_scale.centre) * self.set_scale.gain).astype(np.float32)
+        shown = scaled if standardised is None else np.ascontiguousarray(standardised, np.float32)
 
         conditions = np.empty((len(sets.m), 2 + self.q))
         conditions[:, 0] = sets.m
         conditions[:, 1] = encoded.missing
         conditions[:, 2:] = sets.X
-        return Prepared(Batch(self._finished(scaled), encoded.m, extra), conditions, scaled, encoded.ties)
+        return Prepared(Batch(self._finished(shown), encoded.m, extra), conditions, scaled, encoded.ties)
+
+    def _laid_out(self, encoded: Sets) -> tuple[NDArray, NDArray | None, NDArray]:
+        """The rows in the engine's layout; those of each data set standardised, if they are to be; and all else."""
+        rows = tempering.compressed(to_engine(encoded.rows, self.ndim), self.knees)
+        if self.floors is None:
+            return rows, None, _set_level(encoded)
+        standardised, scales = tempering.each_standardised(rows, encoded.m, self.floors)
+        return rows, standardised, np.hstack([scales, _set_level(encoded)])
 
     def _finished(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         for step in self.encoding:

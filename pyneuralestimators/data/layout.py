@@ -6,6 +6,7 @@ those axes reversed is the same memory, and is also the layout that torch's conv
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,28 @@ class Batch:
         for i in range(count):
             first, last = i * K // count, (i + 1) * K // count
             yield slice(first, last), slice(ends[first], ends[last])
+
+    def steps(self, size: int, most_rows: float) -> Iterator[list[tuple[slice, slice]]]:
+        """Each of ``spans(size)`` in nearly equal pieces of whole data sets, which have about ``most_rows`` or fewer.
+
+        Examples:
+            >>> batch = Batch(np.zeros((12, 1)), np.array([1, 1, 8, 2]), np.zeros((4, 0)))
+            >>> [[(sets.start, sets.stop) for sets, rows in pieces] for pieces in batch.steps(4, 4)]
+            [[(0, 2), (2, 3), (3, 4)]]
+        """
+        ends = np.concatenate([[0], np.cumsum(self.m)])
+        for sets, rows in self.spans(size):
+            count = math.ceil((rows.stop - rows.start) / most_rows)
+            if count <= 1:
+                yield [(sets, rows)]
+                continue
+            wanted = np.linspace(rows.start, rows.stop, count + 1)
+            cuts = np.unique(np.interp(wanted, ends, np.arange(len(ends))).round().astype(int)).tolist()
+            yield [(slice(a, b), slice(int(ends[a]), int(ends[b]))) for a, b in itertools.pairwise(cuts)]
+
+    def rows_that_fit(self, vectors: int, cells: int) -> int:
+        """So many ``vectors``, or as many grids as have so many ``cells``."""
+        return vectors if self.rows.ndim == 2 else max(cells // math.prod(self.rows.shape[2:]), 1)
 
 
 def to_engine(rows: NDArray, ndim: int) -> NDArray:

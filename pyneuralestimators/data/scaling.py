@@ -7,6 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+DECADES = 6
+"""Positive values span decades if their 95% quantile is this many times their median. An exponential has 4.3."""
+
+
+def spans_decades(values: NDArray) -> bool:
+    if not values.size or values.min() < 0:
+        return False
+    median, high = np.quantile(values, [0.5, 0.95])
+    return bool(0 < DECADES * median < high)
+
 
 @dataclass(frozen=True, eq=False)
 class Affine:

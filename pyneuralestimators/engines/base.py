@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -11,8 +13,11 @@ from numpy.typing import NDArray
 from ..data.layout import Batch
 from ..nn.base import Node, Shape
 
-CLIP = 2.0
-"""A gradient with a larger Euclidean norm is scaled down to this."""
+MOST_PRECISION = 12.0
+"""The limit of the log scales in a ``GaussianMixture``, which those of an unused component may drift to."""
+
+Rule = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+"""Takes a gradient, which it may overwrite, to what is to be subtracted from the weights."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Plan:
     """An estimator's network with every size known."""
 
     kind: str
-    """``"point"``, ``"interval"``, ``"quantile"``, ``"mixture"``, ``"flow"`` or ``"ratio"``."""
+    """``"point"``, ``"interval"``, ``"quantile"``, ``"gaussians"``, ``"mixture"``, ``"flow"`` or ``"ratio"``."""
     summary: Node
     head: Node | None
     """What follows the summary network. A Julia source may hold both, and a point estimator has none."""
@@ -32,28 +37,40 @@ class Plan:
 class Objective:
     """A loss. It gives a mean over data sets for each output, or just one, and training minimises their average.
 
-    With ``ŷ`` the outputs after the link, and ``y`` the target:
+    With ``ŷ`` the outputs after the link, ``y`` the target, and ``e = ŷ − y``:
 
-    - ``"absolute"``, ``"squared"``: ``|ŷ − y|`` and its square
-    - ``"quantile"``: ``(ŷ − y)(1{ŷ > y} − level)``
-    - ``"tanh"``: ``tanh(Σ level · |ŷ − y|)``
-    - ``"source"``: a Julia function of ``mean + sd · ŷ`` and ``mean + sd · y``
+    - ``"absolute"``: ``|e|``
+    - ``"squared"``: ``e²``, or where ``rate`` is positive the deviance ``2 (exp(−rate · e) − 1 + rate · e) / rate²``
+    - ``"quantile"``: ``e (1{e > 0} − level)``
+    - ``"tanh"``: ``tanh(Σ level · |miss|)``
+    - ``"source"``: a Julia function of ``θ + miss`` and ``θ``
+    - ``"gaussians"``: ``−log q(y | Z)`` for the ``GaussianMixture`` of ``level`` components that the outputs describe
     - ``"crossentropy"``: ``−Σ y · logsoftmax(outputs)``
     - ``"density"``: ``−log q(y | Z)``
     - ``"contrast"``: the logistic loss for telling the first half of ``y``, which made the data, from the second
+
+    A point estimator's target has θ itself after ``y``. The error in θ is ``miss = sd · e + θ (exp(rate · e) − 1)``.
     """
 
     kind: str
     table: NDArray[np.float32]
-    """``(9, outputs)``, with the rows ``ROWS``. All but the last are fields of the ``Link``."""
+    """``(9, outputs)``, with the rows ``ROWS``. The ``Link``'s ``sd`` of a logarithm is given as ``rate``."""
     source: str = ""
     factor: float = 1.0
     """Multiplies the gradient."""
 
-    ROWS: ClassVar = ("shift", "gain", "offset", "linear", "logistic", "soft", "mean", "sd", "level")
+    ROWS: ClassVar = ("shift", "gain", "offset", "linear", "logistic", "soft", "sd", "rate", "level")
 
     def row(self, name: str) -> NDArray[np.float32]:
         return self.table[self.ROWS.index(name)]
+
+    def log_errors(self, risks: NDArray) -> NDArray:
+        """Risks on a scale where a fall of 0.01 is worth as much as errors that are smaller by 1%."""
+        if self.kind in ("density", "gaussians"):
+            return risks / self.table.shape[1]
+        if self.kind == "source":  # It may have any sign.
+            return np.arcsinh(1e4 * self.factor * risks)
+        return np.log(risks + 1e-6) / (2 if self.kind == "squared" else 1)
 
 
 class Forward(Protocol):
@@ -68,23 +85,29 @@ class Forward(Protocol):
     def conditional(self, summaries: NDArray[np.float32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         """Row by row: a mixture's weights, means and deviations; a flow's inverse at ``values``; or the log ratio."""
 
+    def density(self, summaries: NDArray[np.float32], values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Row by row, the log density of a mixture or a flow."""
+
 
 class Trainable(Forward, Protocol):
-    """One that also takes steps of Adam."""
+    """One that also finds gradients. It cuts a large batch into pieces, where that leaves the gradient as it is."""
+
+    size: int
+    """That of a gradient. It is laid out as the weights are, and a Julia source may add to its end."""
+    runs_beside_python: bool
+    """Whether it can work in a thread of its own, and let other Python code run meanwhile."""
+
+    def threads(self, most: int) -> AbstractContextManager:
+        """A context in which the calling thread's work on it takes at most so many cores."""
 
     def weights(self) -> NDArray[np.float32]: ...
 
     def set_weights(self, weights: NDArray[np.float32]) -> None: ...
 
-    def optimiser(self) -> NDArray[np.float32]:
-        """The state of Adam, in a form of the engine's choice."""
-
-    def set_optimiser(self, state: NDArray[np.float32]) -> None: ...
-
     def risk(self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int) -> NDArray:
         """The loss, summed over the data sets."""
 
     def train(
-        self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int, rate: float, seed: int
+        self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int, rule: Rule, seed: int
     ) -> NDArray:
-        """Take a step of Adam on each of ``batch.spans(batchsize)``, and return the loss summed over the data sets."""
+        """Take a step on each of ``batch.spans(batchsize)``, and return the loss summed over the data sets."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .. import checks, engines
 from ..data.bounds import read_bounds
 from ..data.encodings import Encoding, combined
+from ..data.layout import Batch
 from ..data.prior import prior_edges
 from ..data.scaling import Affine
 from ..data.sets import Collection
@@ -22,6 +23,7 @@ from ..engines.base import Objective
 from ..nn.base import Network, Node, Slots
 from ..nn.ready import perceptron
 from ..seeds import Generators
+from .baseline import Baseline
 from .findings import Findings
 from .fit import HISTORY, Calibration, Fit
 from .link import Link
@@ -43,11 +45,14 @@ class Run(Protocol):
     def findings(self) -> Findings | None:
         """Where a kind notes its results, to have them checked against the prior."""
 
-    def __call__(self, estimator: Estimator, data: Collection) -> NDArray[np.float32]:
-        """``(K, outputs)``"""
+    def __call__(self, estimator: Estimator, data: Collection) -> NDArray:
+        """``(K, outputs)``, ``with_predicted``."""
 
     def conditional(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
         """The head at each row of ``values``, given the summaries of one data set."""
+
+    def density(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
+        """The same for the head's log density."""
 
     def unchecked(self) -> Run:
         """The same, with no check of the data against those of training."""
@@ -247,8 +252,10 @@ class Estimator(Group):
         return self if self.names else replace(self, parameter_names=names or default_names(d))
 
     def check_truth(self, theta: NDArray, name: str, bounded: bool = True) -> None:
-        if not (bounded and self.bounds):
+        if not bounded:
             return
+        if not self.bounds:
+            return self._check_positive(theta, name)
         low, high = ends = self.limits.T
         slack = 1e-7 * np.where(np.isfinite(ends), np.abs(ends), 0)  # Rounding to float32 may cross a bound.
         outside = (theta < low - slack[0]) | (theta > high + slack[1])
@@ -256,6 +263,16 @@ class Estimator(Group):
             k, j = np.argwhere(outside)[0]
             raise ValueError(
                 f"{name} has {self.names[j]} = {theta[k, j]:g} for data set {k}, outside its bounds {self.bounds[j]}"
+            )
+        self._check_positive(theta, name)
+
+    def _check_positive(self, theta: NDArray, name: str) -> None:
+        logged = self.fit.link.logged if self.fit else None
+        if logged is not None and (theta[:, logged] < 0).any():
+            k, j = np.argwhere((theta < 0) & logged)[0]
+            raise ValueError(
+                f"{name} has {self.names[j]} = {theta[k, j]:g} for data set {k}, but the estimator works on its "
+                "logarithm, as it was positive and spanned decades in training; train a new estimator"
             )
 
     # Its network
@@ -289,17 +306,42 @@ class Estimator(Group):
     def link(self, theta: NDArray | None) -> Link:
         """The link that takes ``theta`` to unit scale, as far as the last activation allows."""
         d, activation = len(self.names), self.output_activation()
+        squash, may_take_logs = self.squashes(activation), activation == "identity" and not self.network.is_code
+        if theta is not None and may_take_logs and (link := Link.through_logs(self.limits, theta, squash)):
+            return link
         if theta is None or activation not in ("identity", "softplus", "relu", "abs2"):
             scale = Affine.identity(d)
         elif activation == "identity":
             scale = Affine.standardising(theta)
         else:  # Zero must stay at zero.
             scale = Affine(np.zeros(d), 1 / np.maximum(np.abs(theta).mean(axis=0), 1e-300))
-        return Link.onto(self.limits, self.network.output_scale(scale), self.squashes(activation), theta)
+        return Link.onto(self.limits, self.network.output_scale(scale), squash, theta)
 
     def squashes(self, activation: str) -> bool:
         """Whether the link maps the outputs into the bounds, and does not merely clip them."""
         return activation == "identity"
+
+    # Its baseline
+
+    @property
+    def takes_baseline(self) -> bool:
+        return self.network.is_ready_made
+
+    def kept_of(self, baseline: Baseline, values: NDArray, sharp: NDArray[np.bool_]) -> Baseline | None:
+        """As much as it can use of a baseline that was fitted to ``values``, of which some parameters are ``sharp``."""
+        return baseline.only(sharp) if sharp.any() else None
+
+    def predicted(self, batch: Batch) -> NDArray[np.float64]:
+        """``(K, d)`` from its baseline, or zeros."""
+        baseline = self.trained.baseline
+        return baseline.predicted(batch) if baseline else np.zeros((len(batch.m), 1))
+
+    def with_predicted(self, outputs: NDArray, batch: Batch) -> NDArray:
+        """The network's outputs, with all that they need of the baseline."""
+        baseline = self.trained.baseline
+        if baseline is None:
+            return outputs
+        return outputs + np.tile(baseline.predicted(batch), outputs.shape[1] // len(self.names))
 
     # Its training
 
@@ -312,7 +354,7 @@ class Estimator(Group):
     def own_objective(self) -> tuple[Objective, NDArray | float]:
         raise NotImplementedError
 
-    def target(self, theta: NDArray, rng: np.random.Generator) -> NDArray:
+    def target(self, theta: NDArray, rng: np.random.Generator, predicted: NDArray | float = 0.0) -> NDArray:
         """The ``y`` of the objective."""
         raise NotImplementedError
 

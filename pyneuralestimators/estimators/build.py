@@ -45,9 +45,9 @@ def inputs_for(estimator: Estimator, geometry: Geometry, largest_m: int, name: s
     )
 
 
-def with_layers(estimator: Estimator, inputs: Inputs) -> Estimator:
+def with_layers(estimator: Estimator, inputs: Inputs, largest_m: int) -> Estimator:
     """With layers in place of a ready-made network."""
-    return replace(estimator, network=estimator.network.expand(inputs, estimator.outputs()))
+    return replace(estimator, network=estimator.network.expand(inputs, estimator.outputs(), largest_m))
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class ModelClassifier(Estimator):
     kind = "classifier"
     functions = ("bootstrap",)
     axis = "model"
+    takes_baseline = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,7 +76,7 @@ class ModelClassifier(Estimator):
     def own_objective(self) -> tuple[Objective, NDArray | float]:
         return self.trained.link.objective("crossentropy"), 1.0
 
-    def target(self, theta: NDArray, rng: np.random.Generator) -> NDArray:
+    def target(self, theta: NDArray, rng: np.random.Generator, predicted: NDArray | float = 0.0) -> NDArray:
         return np.eye(len(self.models))[theta[:, 0].astype(int)]
 
     def of_prior(self, theta: NDArray, draw: Callable[[int], NDArray]) -> dict[str, Any]:

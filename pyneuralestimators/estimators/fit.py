@@ -16,6 +16,7 @@ from ..data.prior import Reach
 from ..data.support import Support
 from ..data.typical import Typical
 from ..engines.probe import Probe
+from .baseline import Baseline
 from .link import Link
 
 HISTORY = ("training_risk", "validation_risk", "learning_rate", "seconds")
@@ -37,6 +38,7 @@ class Fit:
     probe: Probe | None = field(default=None, metadata=checks.OPTIONAL)
     typical: Typical | None = field(default=None, metadata=checks.OPTIONAL)
     reach: Reach | None = field(default=None, metadata=checks.OPTIONAL)
+    baseline: Baseline | None = field(default=None, metadata=checks.OPTIONAL)
 
     def __post_init__(self) -> None:
         self.weights.flags.writeable = False

@@ -77,11 +77,12 @@ class PointEstimator(Estimator):
     def objective(self, loss: Any) -> tuple[Objective, NDArray | float]:
         """Errors count in standard deviations of the prior, so that no parameter is neglected for its units.
 
-        For a loss that is a sum over the parameters, that leaves the Bayes estimator as it is.
+        For a loss that is a sum over the parameters, that leaves the Bayes estimator as it is. So does working on the
+        logarithm of a parameter: the median follows it, and a loss with the same minimum replaces the squared error.
         """
-        link = self.trained.link
+        link, d = self.trained.link, len(self.names)
         if isinstance(loss, tanhloss):
-            return link.objective("tanh", link.sd / (loss.k * np.sqrt(len(link.sd)))), 1.0
+            return link.objective("tanh", np.full(d, 1 / (loss.k * np.sqrt(d)))), 1.0
         if loss is None or loss == "absolute-error":
             return link.objective("absolute"), link.sd
         if loss == "squared-error":
@@ -90,8 +91,8 @@ class PointEstimator(Estimator):
             return link.objective("source", source=loss), 1.0
         raise TypeError(f"loss must be 'absolute-error', 'squared-error', tanhloss(k) or Julia source; got {loss!r}")
 
-    def target(self, theta: NDArray, rng: np.random.Generator) -> NDArray:
-        return self.trained.link.standard(theta)
+    def target(self, theta: NDArray, rng: np.random.Generator, predicted: NDArray | float = 0.0) -> NDArray:
+        return np.hstack([self.trained.link.standard(theta) - predicted, theta])
 
     def point_of(self, group: Group, run: Run, data: Collection) -> NDArray[np.float64]:
         estimates = [member.trained.link(run(member, data)) for member in group.members]
@@ -127,7 +128,7 @@ class PointEstimator(Estimator):
 
         centre = group.point(run, data)
         values = replications(estimates, data, B, resampler(), common_numbers())
-        return centre, values.std(axis=1) + 1e-3 * self.trained.link.sd
+        return centre, values.std(axis=1) + self.trained.link.resolution
 
     def assessed(self, group: Group, run: Run, trial: Trial) -> tuple[Columns, NDArray | None]:
         columns = {"parameter": trial.names, "estimate": group.point(run, trial.data), "truth": trial.theta}

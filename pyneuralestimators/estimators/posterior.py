@@ -7,98 +7,57 @@ divergence from the posterior, up to a constant. It is fitted before the link, s
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import checks, nn
+from .. import checks
+from ..data.layout import Batch
 from ..data.sets import Collection
 from ..engines.base import Objective
 from ..nn.base import Node, Slots
 from ..seeds import Generators
-from .base import Group, Run, Sampler, dense_head
-from .drawn import Drawn, resample, summaries_of
-
-
-class Mixture:
-    """J Gaussians with diagonal covariances. The engines give a row of J weights, J × d means and J × d deviations."""
-
-    kind = "mixture"
-
-    def __init__(self, estimator: PosteriorEstimator) -> None:
-        self.estimator, self.d = estimator, len(estimator.names)
-
-    def head(self, summaries: int, slots: Slots) -> Node:
-        J, d = self.estimator.num_components, self.d
-        width = (2 * d + 1) * J
-        trunk = dense_head(summaries, width, slots)
-        layers = (nn.Dense(J), nn.Dense(d * J), nn.Dense(d * J, "softplus"))
-        return {"trunk": trunk, "layers": [layer.resolve((width,), slots)[0] for layer in layers]}
-
-    def draw(self, run: Run, summaries: NDArray, noise: NDArray, rng: np.random.Generator) -> NDArray:
-        (row,) = run.conditional(self.estimator, summaries, noise[:1]).astype(np.float64)
-        J = len(row) // (1 + 2 * self.d)
-        mean, sd = row[J:].reshape(2, J, self.d)
-        component = resample(row[:J], len(noise), rng)
-        return mean[component] + sd[component] * noise
-
-
-class Flow:
-    """Affine coupling layers that take θ to a standard normal. The engines give their inverse."""
-
-    kind = "flow"
-
-    def __init__(self, estimator: PosteriorEstimator) -> None:
-        self.estimator, self.d = estimator, len(estimator.names)
-        if self.d == 1:
-            raise ValueError("a NormalisingFlow of one parameter can only be Gaussian; use q='GaussianMixture'")
-
-    def head(self, summaries: int, slots: Slots) -> Node:
-        def block(given: int, outputs: int) -> Node:
-            parts: Node = {part: dense_head(given + summaries, outputs, slots) for part in ("scale", "translate")}
-            return parts | {"sizes": (given, outputs)}
-
-        def coupling() -> Node:
-            half, rest = self.d // 2, self.d - self.d // 2
-            blocks: Node = {"first": block(rest, half), "second": block(half, rest)}
-            rules = {"scale": "ones", "bias": "zeros", "order": "order", "unorder": "unorder"}
-            return blocks | {name: slots.add((self.d,), rule) for name, rule in rules.items()}
-
-        return {"layers": [coupling() for _ in range(self.estimator.num_coupling_layers)]}
-
-    def draw(self, run: Run, summaries: NDArray, noise: NDArray, rng: np.random.Generator) -> NDArray:
-        return run.conditional(self.estimator, summaries, noise)
-
-
-FAMILIES: dict[str, type[Mixture | Flow]] = {"GaussianMixture": Mixture, "NormalisingFlow": Flow}
+from .base import Group, Run, Sampler
+from .baseline import Baseline
+from .drawn import Drawn, summaries_of
+from .families import UPSTREAMS, Family, GaussianMixture, Head
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PosteriorEstimator(Drawn):
     """The whole posterior, as a distribution ``q`` that depends on the summaries that ``network`` gives.
 
-    ``q="GaussianMixture"`` has ``num_components`` components with diagonal covariances. ``q="NormalisingFlow"`` has
-    ``num_coupling_layers`` affine coupling layers, and needs two parameters or more.
+    ``q`` is a ``GaussianMixture()``, with full covariances, or a ``NormalisingFlow()``. The strings
+    ``"GaussianMixture"`` and ``"NormalisingFlow"`` name those of NeuralEstimators.jl: ten components with diagonal
+    covariances, and six coupling layers of width 128. ``num_components`` or ``num_coupling_layers`` replaces the number
+    that ``q`` has.
     """
 
-    q: str = "GaussianMixture"
-    num_components: int = 10
-    num_coupling_layers: int = 6
+    q: Family | str = GaussianMixture()  # noqa: RUF009  It is frozen.
+    num_components: int | None = None
+    num_coupling_layers: int | None = None
 
     kind = "posterior"
-    functions = ("interval", "quantiles", "sampleposterior")
+    functions = ("interval", "logposterior", "quantiles", "sampleposterior")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.choice("q", self.q, FAMILIES)
-        for name in ("num_components", "num_coupling_layers"):
-            checks.set_fields(self, **{name: checks.integer(name, getattr(self, name))})
+        if not isinstance(self.q, Family):
+            checks.choice("q, unless it is a GaussianMixture() or a NormalisingFlow(),", self.q, UPSTREAMS)
+        checks.set_fields(self, **{name: checks.integer(name, size) for name, size in self._sizes.items()})
 
     @property
-    def family(self) -> Mixture | Flow:
-        return FAMILIES[self.q](self)
+    def _sizes(self) -> dict[str, int]:
+        given = {"num_components": self.num_components, "num_coupling_layers": self.num_coupling_layers}
+        return {name: size for name, size in given.items() if size is not None}
+
+    @cached_property
+    def family(self) -> Family:
+        named: Any = UPSTREAMS[self.q] if isinstance(self.q, str) else self.q
+        return replace(named, **{name: size for name, size in self._sizes.items() if hasattr(named, name)})
 
     @property
     def head_kind(self) -> str:
@@ -106,16 +65,39 @@ class PosteriorEstimator(Drawn):
 
     @property
     def parts(self) -> int:
-        return max(super().parts, self.num_coupling_layers)
+        return max(super().parts, self.family.parts(len(self.names)))
+
+    @property
+    def takes_baseline(self) -> bool:
+        return self.network.is_ready_made or not isinstance(self.q, str)
 
     def head(self, summaries: int, slots: Slots) -> Node | None:
-        return {"d": len(self.names), "summaries": summaries} | self.family.head(summaries, slots)
+        d = len(self.names)
+        return {"d": d, "summaries": summaries} | self.family.head(d, summaries, slots)
 
     def own_objective(self) -> tuple[Objective, NDArray | float]:
-        return self.trained.link.objective("density"), 1.0
+        d = len(self.names)
+        return self.trained.link.objective(self.family.loss, np.full(d, self.family.parts(d))), 1.0
 
-    def target(self, theta: NDArray, rng: np.random.Generator) -> NDArray:
-        return self.trained.link.inverse(theta)
+    def kept_of(self, baseline: Baseline, values: NDArray, sharp: NDArray[np.bool_]) -> Baseline | None:
+        return baseline if sharp.any() or baseline.is_useful(values) else None
+
+    def target(self, theta: NDArray, rng: np.random.Generator, predicted: NDArray | float = 0.0) -> NDArray:
+        return self._residual(theta, predicted)
+
+    def _residual(self, theta: NDArray, predicted: Any) -> NDArray:
+        values, baseline = self.trained.link.inverse(theta), self.trained.baseline
+        return baseline.residual(values, predicted) if baseline else values
+
+    def with_predicted(self, outputs: NDArray, batch: Batch) -> NDArray:
+        baseline = self.trained.baseline
+        return np.hstack([outputs, baseline.predicted(batch)]) if baseline else outputs
+
+    def _given(self, run: Run, row: NDArray) -> tuple[NDArray, Head, NDArray]:
+        """From one row of ``with_predicted``: the network's outputs, its head at them, and what was predicted."""
+        count = len(row) - (len(self.names) if self.trained.baseline else 0)
+        outputs = row[:count].astype(np.float32)
+        return outputs, Head(partial(run.conditional, self, outputs), partial(run.density, self, outputs)), row[count:]
 
     def sampler(self, group: Group, grid: Any, logprior: Any) -> Sampler:
         if grid is not None or logprior is not None:
@@ -124,13 +106,32 @@ class PosteriorEstimator(Drawn):
 
         def draws(run: Run, data: Collection, N: int, generators: Generators) -> Iterator[NDArray[np.float64]]:
             each = -(-N // len(members))
-            for summaries, rng in zip(summaries_of(group, run, data), generators, strict=False):
-                parts = [member.draw(run, own, each, rng) for member, own in zip(members, summaries, strict=True)]
+            for rows, rng in zip(summaries_of(group, run, data), generators, strict=False):
+                parts = [member.draw(run, row, each, rng) for member, row in zip(members, rows, strict=True)]
                 yield parts[0] if len(parts) == 1 else rng.permutation(np.concatenate(parts))[:N]
 
         return draws
 
-    def draw(self, run: Run, summaries: NDArray, N: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    def draw(self, run: Run, row: NDArray, N: int, rng: np.random.Generator) -> NDArray[np.float64]:
         """``(N, d)`` for one data set."""
-        noise = rng.standard_normal((N, len(self.names)))
-        return self.trained.link(self.family.draw(run, summaries, noise, rng))
+        fit, (outputs, head, predicted) = self.trained, self._given(run, row)
+        values = self.family.draw(outputs, head, rng.standard_normal((N, len(self.names))), rng)
+        return fit.link(fit.baseline.restored(values, predicted) if fit.baseline else values)
+
+    def log_density(self, run: Run, row: NDArray, theta: NDArray) -> NDArray[np.float64]:
+        """``(G,)`` for one data set, at parameters ``(G, d)`` that the link can reach."""
+        fit, (outputs, head, predicted) = self.trained, self._given(run, row)
+        log_jacobian = -fit.link.log_slope(theta) - (fit.baseline.log_determinant if fit.baseline else 0)
+        return self.family.log_density(outputs, head, self._residual(theta, predicted)) + log_jacobian
+
+
+def log_posteriors(group: Group, run: Run, data: Collection, theta: NDArray) -> NDArray[np.float64]:
+    """``(K, G)``: the logarithm of the mean of the members' densities."""
+    result = np.full((len(group.members), len(data), len(theta)), -np.inf)
+    members: Any = group.members
+    for member, own in zip(members, result, strict=True):
+        inside = member.trained.link.reaches(theta)
+        for k, row in enumerate(run(member, data)):
+            if inside.any():
+                own[k, inside] = member.log_density(run, row, theta[inside])
+    return np.logaddexp.reduce(result) - np.log(len(members))

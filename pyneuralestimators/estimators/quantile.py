@@ -63,8 +63,8 @@ class QuantileEstimator(Estimator):
         no_link = Link.onto(link.bounds, Affine.identity(d), squash=False)
         return no_link.objective("quantile", np.repeat(self.probs, d)), np.tile(link.sd, len(self.probs))
 
-    def target(self, theta: NDArray, rng: np.random.Generator) -> NDArray:
-        return np.tile(self.trained.link.inverse(theta), len(self.probs))
+    def target(self, theta: NDArray, rng: np.random.Generator, predicted: NDArray | float = 0.0) -> NDArray:
+        return np.tile(self.trained.link.inverse(theta) - predicted, len(self.probs))
 
     def finished(self, group: G, run: Run, held_back: Iterable[tuple[NDArray, Collection]]) -> G:
         errors = [self._errors(group, run.unchecked(), theta, data) for theta, data in held_back]

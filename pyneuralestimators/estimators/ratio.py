@@ -33,6 +33,7 @@ class RatioEstimator(Drawn):
 
     kind = "ratio"
     functions = ("interval", "logratio", "quantiles", "sampleposterior")
+    takes_baseline = False
 
     def head(self, summaries: int, slots: Slots) -> Node | None:
         d = len(self.names)
@@ -45,7 +46,7 @@ class RatioEstimator(Drawn):
     def own_objective(self) -> tuple[Objective, NDArray | float]:
         return self.trained.link.objective("contrast"), 1.0
 
-    def target(self, theta: NDArray, rng: np.random.Generator) -> NDArray:
+    def target(self, theta: NDArray, rng: np.random.Generator, predicted: NDArray | float = 0.0) -> NDArray:
         link = self.trained.link
         return np.hstack([link.standard(theta), link.standard(rng.permutation(theta))])
 

@@ -117,7 +117,7 @@ class _Neural(Maximiser):
 
         some = data.Z[-1][:most]
         once, twice = self._estimates([some, np.concatenate([some, some])], data.subset(np.array([len(data) - 1])))
-        if (np.abs(once - twice) > 1e-3 * np.maximum(fit.link.sd, np.abs(once - fit.link.mean))).any():
+        if (np.abs(once - twice) > np.maximum(fit.link.resolution, 1e-3 * np.abs(once - fit.link.centre))).any():
             raise ValueError(
                 f"the network does not simply average over replicates, so it cannot take m = {data.m.max()} "
                 f"completions after training at m up to {most}; lower nsims, or train at that m"

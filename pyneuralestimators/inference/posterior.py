@@ -1,4 +1,4 @@
-"""Draws from a posterior or ratio estimator, and log ratios."""
+"""Draws from a posterior or ratio estimator, log densities and log ratios."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from ..data.single import DRAW, Draws
 from ..data.tables import PARAMETER, parameters
 from ..estimators import Ensemble, Estimator
 from ..estimators.drawn import noted
+from ..estimators.posterior import log_posteriors
 from ..estimators.ratio import log_ratios
 from ..evaluation import Call, Evaluator, Options
 
@@ -46,6 +47,21 @@ def sampleposterior(
         return np.array(list(noted(sampler(run, data, N, itertools.repeat(rng)), run)))
 
     return call.apply(draws, call.read(Z, X), {DRAW: range(N), **call.estimates_axis}, np.random.default_rng(seed))
+
+
+def logposterior(estimator: Estimator | Ensemble, Z: Any, theta: Any, X: Any = None, **options: Unpack[Options]) -> Any:
+    """``log q(θ | Z)`` for each data set and each row of ``theta`` ``(G, d)``, as ``(K, G)``.
+
+    It is the density of ``sampleposterior``'s draws, in the units of the parameters, and −∞ on and beyond their bounds.
+    A labelled result has the dimension ``point``, with the labels of the rows of ``theta``.
+    """
+    call = Call("logposterior", estimator, options)
+    points = parameters(theta, "theta", call.first.names)
+
+    def densities(run: Evaluator, data: Collection) -> NDArray:
+        return log_posteriors(call.group, run, data, points.values)
+
+    return call.apply(densities, call.read(Z, X), {"point": points.row_labels})
 
 
 def logratio(estimator: Estimator | Ensemble, Z: Any, grid: Any, X: Any = None, **options: Unpack[Options]) -> Any:

@@ -12,6 +12,7 @@ from ..estimators import Estimator
 from ..nn.base import Node
 
 HINT = "train it with standardise=False"
+NO_FULL_COVARIANCES = 'upstream has no mixture with full covariances; q="GaussianMixture" names its own'
 
 
 def folded(estimator: Estimator, plan: Plan) -> tuple[NDArray[np.float32], bool]:
@@ -19,10 +20,14 @@ def folded(estimator: Estimator, plan: Plan) -> tuple[NDArray[np.float32], bool]
     fit = estimator.trained
     if estimator.encodings:
         raise ValueError(f"upstream has no counterpart of {estimator.encodings}; encode the data yourself instead")
+    if plan.kind == "gaussians":
+        raise ValueError(NO_FULL_COVARIANCES)
+    if any(part is not None for part in (fit.inputs.knees, fit.inputs.floors, fit.link.logged, fit.baseline)):
+        raise ValueError(f"the estimator transforms its data or parameters in a way that upstream cannot; {HINT}")
     arrays = split_weights(fit.weights.astype(np.float64), plan.shapes)
     summary, link = plan.summary, fit.link
     _inputs(summary.get("psi", summary), fit.inputs.data_scale, arrays)
-    _inputs(summary.get("phi", summary), fit.inputs.set_scale, arrays)
+    _inputs(summary.get("phi", summary), fit.inputs.set_scale, arrays, summary.get("pooled", 0))
     compress = bool(link.logistic.any())
     if (link.soft != 0).any() or (compress and (not link.logistic.all() or plan.kind not in ("point", "interval"))):
         raise ValueError("upstream keeps bounds only for point and interval estimators, and only if all are finite")
@@ -41,13 +46,14 @@ def folded(estimator: Estimator, plan: Plan) -> tuple[NDArray[np.float32], bool]
     return join_weights(arrays), compress
 
 
-def _inputs(node: Node, scale: Affine, arrays: list[NDArray]) -> None:
-    """Fold ``scale``, which acts on the last inputs of ``node``, into its first layer."""
+def _inputs(node: Node, scale: Affine, arrays: list[NDArray], before: int = 0) -> None:
+    """Fold ``scale`` into the first layer of ``node``. It acts on the inputs that follow the first ``before``."""
     if not scale.centre.any() and (scale.gain == 1).all():
         return
     if node["type"] in ("Chain", "Parallel"):
-        for layer in node["layers"][: 1 if node["type"] == "Chain" else None]:
-            _inputs(layer, scale, arrays)
+        acting = [layer for layer in node["layers"] if layer["type"] != "Logarithms" or layer["count"] > before]
+        for layer in acting[: 1 if node["type"] == "Chain" else None]:
+            _inputs(layer, scale, arrays, before)
         return
     if node["type"] not in ("Dense", "Conv"):
         raise ValueError(f"the scale of the data folds only into a dense or convolutional first layer of nn; {HINT}")

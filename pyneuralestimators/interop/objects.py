@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,13 +22,13 @@ from ..engines.julia.runtime import call
 from ..estimators import Ensemble, Estimator, PointEstimator, PosteriorEstimator
 from ..estimators.base import Group, accepted, kinds
 from ..estimators.build import Architecture, built, inputs_for, with_layers, with_probe
+from ..estimators.families import UPSTREAMS
 from ..estimators.fit import Fit
 from ..estimators.link import Link
-from ..estimators.posterior import FAMILIES
 from ..io import archive
 from ..io.archive import StrPath
 from ..nn.base import Network
-from .folding import folded
+from .folding import NO_FULL_COVARIANCES, folded
 from .states import State, same_shapes
 
 Arrays = list[tuple[str, NDArray]]
@@ -64,7 +65,7 @@ def _wrapped(value: Any, source: str, variables: Any) -> Any:
     )
     if kind == "Network":
         return network
-    if kind in FAMILIES:
+    if kind in UPSTREAMS:
         return PosteriorEstimator(network, q=kind)
     settings: dict[str, Any] = {"probs": [float(p) for p in probs.split()]} if probs else {}
     return next(ours for ours in kinds() if ours.__name__ == kind)(network, **settings)
@@ -106,6 +107,8 @@ def loadstate(
         raise ValueError(f"upstream has no counterpart of {group.first.encodings}; encode the data yourself instead")
     if group.first.fit is None and replicate is None:
         raise ValueError("a state does not record the shape of a replicate; pass it, as in replicate=(16, 16)")
+    if group.first.head_kind == "gaussians":
+        raise ValueError(NO_FULL_COVARIANCES)
     state = State.read(filename, flux)
     size, left_over = divmod(len(state.arrays), len(group.members))
     if left_over:
@@ -160,11 +163,11 @@ def _with_bounds(estimator: Estimator, lower: NDArray, upper: NDArray, steepness
 
 
 def _sized(estimator: Estimator, inputs: Inputs, shapes: list[tuple[int, ...]]) -> Estimator:
-    """With the layers whose arrays have ``shapes``. A state does not say how many parameters there are."""
+    """With the layers whose arrays have ``shapes``. A state does not say how many parameters there are, or its m."""
     known = len(estimator.names or estimator.bounds or ())
     nearest, problem = -2, ""
-    for d in [known] if known else range(1, MOST_PARAMETERS + 1):
-        candidate = with_layers(estimator.with_names(None, d), inputs)
+    for d, largest_m in itertools.product([known] if known else range(1, MOST_PARAMETERS + 1), (2, 1)):
+        candidate = with_layers(estimator.with_names(None, d), inputs, largest_m)
         try:
             wanted = Architecture.of(candidate, inputs).plan.shapes
         except ValueError as error:

@@ -12,7 +12,7 @@ import numpy as np
 from .. import nn
 from ..data.axes import Axis
 from ..data.censoring import Censoring
-from ..data.encodings import Masking, Standardising
+from ..data.encodings import Masking, Standardising, Transforming
 from ..data.inputs import Inputs
 from ..data.prior import LEVELS, Reach
 from ..data.scaling import Affine
@@ -22,7 +22,9 @@ from ..engines import JuliaNetwork
 from ..engines.probe import Probe
 from ..estimators import Ensemble, Estimator
 from ..estimators.base import Group, accepted, kinds
+from ..estimators.baseline import Baseline, predictors
 from ..estimators.build import Architecture
+from ..estimators.families import GaussianMixture, NormalisingFlow
 from ..estimators.fit import HISTORY, Calibration, Fit
 from ..estimators.link import Link
 from ..nn.layers import STATISTICS
@@ -32,11 +34,11 @@ from .archive import StrPath
 TYPES: list[type] = [
     *(getattr(nn, name) for name in nn.__all__),
     *kinds(),
-    *(JuliaNetwork, Masking, Standardising, Censoring, Ensemble),
-    *(Fit, Calibration, Inputs, Axis, Affine, Link, Support, Probe, Typical, Reach),
+    *(JuliaNetwork, Masking, Standardising, Transforming, Censoring, GaussianMixture, NormalisingFlow, Ensemble),
+    *(Fit, Calibration, Inputs, Axis, Affine, Link, Support, Probe, Typical, Reach, Baseline),
 ]
 MAX_PARTS = 1000
-"""The most parameters, levels and coupling layers in a file."""
+"""The most parameters, levels, components and coupling layers in a file."""
 MAX_AXES = 30
 
 
@@ -69,7 +71,7 @@ def _check(group: Group) -> None:
     """That the estimator is within the limits, and that its arrays fit its description."""
     for member in group.members:
         if member.parts > MAX_PARTS:
-            raise ValueError(f"a file holds at most {MAX_PARTS} parameters, levels or coupling layers")
+            raise ValueError(f"a file holds at most {MAX_PARTS} parameters, levels, components or coupling layers")
         for part, fits in _parts(member):
             if not fits:
                 raise ValueError(f"its {part} and its description do not fit")
@@ -80,7 +82,8 @@ def _check(group: Group) -> None:
 
 
 def _arrays(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    arrays = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _fits_axis(axis: Axis | None, size: int) -> bool:
@@ -107,6 +110,13 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     yield "encoding", inputs.encoding == estimator.encodings and set(inputs.statistics) <= set(STATISTICS)
     yield "link", all(a.shape == ((d, 2) if name == "bounds" else (d,)) for name, a in _arrays(fit.link).items())
     yield "scales", all(s.centre.shape == s.gain.shape == (s.gain.size,) for s in (inputs.data_scale, inputs.set_scale))
+    channels = inputs.data_scale.gain.shape
+    yield "scales", inputs.knees is None or inputs.knees.centre.shape == inputs.knees.gain.shape == channels
+    yield "scales", inputs.floors is None or (inputs.floors.shape == channels and (inputs.floors > 0).all())
+    yield "link", fit.link.logged is None or fit.link.logged.dtype == bool
+    if baseline := fit.baseline:
+        yield "baseline", baseline.factor.shape == (d, d) and (baseline.factor.diagonal() > 0).all()
+        yield "baseline", baseline.coefficients.shape == (predictors(inputs.blank()).shape[1], d)
     yield "ranges", support is None or (support.ranges.shape == (2, 2 + inputs.q) and support.count > 0)
     yield "summaries", support is None or support.typical is None or support.typical.shape == (3, 3)
     yield "ranges", support is None or support.atoms is None or support.atoms.ndim == 1

@@ -1,6 +1,8 @@
 """Descriptions of networks, which both engines run."""
 
+from .gaps import FillGaps, NormalisedConv, Observed
 from .layers import (
+    Activation,
     BatchNorm,
     Chain,
     Conv,
@@ -11,28 +13,32 @@ from .layers import (
     GlobalMaxPool,
     GlobalMeanPool,
     LayerNorm,
+    Logarithms,
     MaxPool,
     MeanPool,
-    NormalisedConv,
     Parallel,
     ResidualBlock,
 )
 from .ready import cnn, mlp
 
 __all__ = [
+    "Activation",
     "BatchNorm",
     "Chain",
     "Conv",
     "DeepSet",
     "Dense",
     "Dropout",
+    "FillGaps",
     "Flatten",
     "GlobalMaxPool",
     "GlobalMeanPool",
     "LayerNorm",
+    "Logarithms",
     "MaxPool",
     "MeanPool",
     "NormalisedConv",
+    "Observed",
     "Parallel",
     "ResidualBlock",
     "cnn",

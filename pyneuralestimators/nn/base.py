@@ -20,6 +20,13 @@ Node = dict[str, Any]
 """A layer with its sizes filled in, which is what an engine builds from."""
 
 
+def holds(node: Any, kind: str) -> bool:
+    """Whether a layer of this type is anywhere in ``node``."""
+    if isinstance(node, dict):
+        return node.get("type") == kind or holds(list(node.values()), kind)
+    return isinstance(node, list) and any(holds(part, kind) for part in node)
+
+
 @dataclass
 class Slots:
     """The arrays of a network, in the order of Flux's fields: a shape and a rule for the initial values each."""
@@ -30,6 +37,10 @@ class Slots:
         self.arrays.append((shape, rule))
         return len(self.arrays) - 1
 
+    def start_from(self, index: int, rule: str) -> None:
+        """Give an array another rule."""
+        self.arrays[index] = self.arrays[index][0], rule
+
 
 class Network:
     """A description of a network, which holds no weights."""
@@ -38,6 +49,8 @@ class Network:
     """The engine that it needs, if it does not run on all."""
     is_code: ClassVar[bool] = False
     """Whether using it runs code that it holds."""
+    is_ready_made: ClassVar[bool] = False
+    """Whether training may choose its inputs and layers to suit the data."""
 
     def grid_rank(self, replicate: Shape | None = None, largest_m: int = 1) -> int:
         """How many axes of a replicate it convolves over; before the data are known, how many it is likely to."""
@@ -57,6 +70,12 @@ class Network:
         """A network that is told m, if it can be and would not otherwise know it."""
         return self
 
+    def after_pooling(self) -> Network:
+        """The network that takes its pooled summaries as the one replicate of a data set."""
+        raise ValueError(
+            "freeze_summary_network needs cnn(), mlp() or an nn.DeepSet; for Julia source, use ne.jl.train"
+        )
+
     @property
     def has_head(self) -> bool:
         """Whether it includes the layers that an estimator would put after the summaries."""
@@ -75,7 +94,7 @@ class Network:
         """As much of the parameters' standardising ``scale`` as suits it."""
         return scale
 
-    def expand(self, inputs: Inputs, outputs: int) -> Network:
+    def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> Network:
         """The network for these inputs. One that leaves the size of its output open is given ``outputs``."""
         return self
 

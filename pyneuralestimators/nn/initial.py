@@ -25,6 +25,9 @@ def initial_arrays(shapes: Sequence[Shape], rules: Sequence[str], rng: np.random
 def _initial(shape: Shape, rule: str, rng: np.random.Generator) -> NDArray:
     if rule == "glorot":
         return rng.uniform(-1, 1, shape) * math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
+    if rule == "orthogonal":
+        left, _, right = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
+        return left @ right
     if rule == "decay":  # Kernels that fall off with distance, each at its own rate.
         distance = np.sqrt(sum((axis - axis.mean()) ** 2 for axis in np.indices(shape[:-2])))[..., None, None]
         return 2 - np.geomspace(0.7, 3, shape[-1]) * (distance - 1) + 0.1 * rng.normal(size=shape)
@@ -32,6 +35,8 @@ def _initial(shape: Shape, rule: str, rng: np.random.Generator) -> NDArray:
         weights = rng.normal(size=shape) / math.sqrt(math.prod(shape[:-1]))
         level = weights.mean(axis=tuple(range(len(shape) - 2))) * (math.prod(shape[:-2]) > 1)
         return weights - level * np.linspace(1, 0, shape[-1]) ** 0.25
+    if rule.startswith("apart "):  # So many means of components, which would stay alike if they began so.
+        return 0.3 * rng.normal(size=shape) * (np.arange(shape[0]) < int(rule.split()[1]))
     if rule == "shrinkage":
         return rng.permutation(np.linspace(-1, 3, shape[0]))
     if rule == "order":

@@ -5,18 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from .. import checks
 from ..data.inputs import Inputs
 from .base import Network, Node, Shape, Slots
 
-ACTIVATIONS = ("identity", "relu", "leakyrelu", "elu", "gelu", "swish", "softplus", "sigmoid", "tanh", "abs2")
+ACTIVATIONS = (
+    *("identity", "relu", "leakyrelu", "elu", "gelu", "swish", "softplus", "sigmoid", "tanh"),
+    *("abs2", "logsquare"),  # x² and log(1 + x²)
+)
 STATISTICS = ("samplesize", "logsamplesize", "invsqrtsamplesize", "samplecovariance", "samplecorrelation")
 
 
 class Layer(Network):
     """A part of a network."""
+
+    needs_masks: ClassVar[bool] = False
+
+    @property
+    def window(self) -> Shape:
+        """The cells that it takes at a time, if it slides over a grid."""
+        return getattr(self, "kernel", ())
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         """The layer for inputs of ``shape``, and the shape of its output. Its arrays are added to ``slots``."""
@@ -27,17 +37,18 @@ class Layer(Network):
         yield self
 
     def grid_rank(self, replicate: Shape | None = None, largest_m: int = 1) -> int:
-        windowed = (Conv, NormalisedConv, ResidualBlock, _Pool)
-        return next((len(part.kernel) for part in self.parts() if isinstance(part, windowed)), 0)
+        return next((len(part.window) for part in self.parts() if part.window), 0)
 
     @property
     def last_activation(self) -> str:
         acting = [part for part in self.parts() if not isinstance(part, Dropout | Flatten)]
-        return acting[-1].activation if acting and isinstance(acting[-1], Dense) else "unknown"
+        return acting[-1].activation if acting and isinstance(acting[-1], Dense | Activation) else "unknown"
 
-    def expand(self, inputs: Inputs, outputs: int) -> Network:
-        if not inputs.masked and any(isinstance(part, NormalisedConv) for part in self.parts()):
-            raise ValueError("NormalisedConv needs the masks that encoding=Masking() gives; pass the gaps as NaN")
+    def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> Network:
+        for part in self.parts():
+            if part.needs_masks and not inputs.masked:
+                name = type(part).__name__
+                raise ValueError(f"{name} needs the masks that encoding=Masking() gives; pass the gaps as NaN")
         return self
 
     def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
@@ -56,11 +67,11 @@ class Layer(Network):
         return result
 
 
-def _sizes(name: str, value: Any, ndim: int | None = None) -> Shape:
-    sizes = tuple(value) if isinstance(value, Sequence) else (value,) * (ndim or 1)
-    if not 1 <= len(sizes) <= 3 or len(sizes) != (ndim or len(sizes)):
+def sizes(name: str, value: Any, ndim: int | None = None) -> Shape:
+    found = tuple(value) if isinstance(value, Sequence) else (value,) * (ndim or 1)
+    if not 1 <= len(found) <= 3 or len(found) != (ndim or len(found)):
         raise ValueError(f"{name} must give a size for each of {ndim or 'one to three'} axes; got {value!r}")
-    return tuple(checks.integer(name, size) for size in sizes)
+    return tuple(checks.integer(name, size) for size in found)
 
 
 def _padding(pad: Any, ndim: int) -> int | str | Shape:
@@ -77,19 +88,21 @@ def _activation(name: str | None) -> str:
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """``activation(W x + b)`` with ``width`` outputs."""
+    """``activation(W x + b)`` with ``width`` outputs. ``init`` is ``"glorot"``, ``"orthogonal"`` or ``"zeros"``."""
 
     width: int
     activation: str = "identity"
+    init: str = field(default="glorot", metadata=checks.OPTIONAL, repr=False)
 
     def __post_init__(self) -> None:
         checks.set_fields(self, width=checks.integer("width", self.width), activation=_activation(self.activation))
+        checks.choice("init", self.init, ("glorot", "orthogonal", "zeros"))
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         if len(shape) > 1:
             raise ValueError(f"{self} receives a grid of shape {shape}; put Flatten() before it")
         node = {"type": "Dense", "inputs": shape[0], "outputs": self.width, "activation": self.activation}
-        node |= {"weight": slots.add((self.width, shape[0]), "glorot"), "bias": slots.add((self.width,), "zeros")}
+        node |= {"weight": slots.add((self.width, shape[0]), self.init), "bias": slots.add((self.width,), "zeros")}
         return node, (self.width,)
 
 
@@ -98,7 +111,8 @@ class Conv(Layer):
     """A convolution over as many axes as ``kernel`` has sizes (one to three), with ``channels`` filters.
 
     ``pad`` is the number of zeros at each end of each axis, or a number for each end of each axis in turn. ``"same"``
-    keeps the size of the grid, and puts the odd cell of an even kernel at the start.
+    keeps the size of the grid, and puts the odd cell of an even kernel at the start. ``init`` is ``"glorot"``,
+    ``"zeros"`` or ``"contrast"``, which starts filters as differences and is the default where they are squared.
     """
 
     kernel: Shape
@@ -107,20 +121,22 @@ class Conv(Layer):
     stride: int | Shape = 1
     pad: int | str | Shape = 0
     bias: bool = True
+    init: str | None = field(default=None, metadata=checks.OPTIONAL, repr=False)
 
     def __post_init__(self) -> None:
-        kernel = _sizes("kernel", self.kernel)
+        kernel = sizes("kernel", self.kernel)
         checks.set_fields(
             self,
             kernel=kernel,
             channels=checks.integer("channels", self.channels),
             activation=_activation(self.activation),
-            stride=_sizes("stride", self.stride, len(kernel)),
+            stride=sizes("stride", self.stride, len(kernel)),
             pad=_padding(self.pad, len(kernel)),
         )
+        checks.choice("init", self.init or "glorot", ("glorot", "contrast", "zeros"))
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
-        stride = _sizes("stride", self.stride)
+        stride = sizes("stride", self.stride)
         if isinstance(self.pad, str):
             pad = [(k // 2, (k - 1) // 2) for k in self.kernel]
         elif isinstance(self.pad, tuple):
@@ -130,42 +146,38 @@ class Conv(Layer):
         grid = self._slide(shape, self.kernel, stride, [sum(ends) for ends in pad])
         node = {"type": "Conv", "inputs": shape[-1], "outputs": self.channels, "activation": self.activation}
         node |= {"kernel": self.kernel, "stride": stride, "pad": pad}
-        rule = "contrast" if self.activation == "abs2" else "glorot"
+        rule = self.init or ("contrast" if self.activation == "abs2" else "glorot")
         node["weight"] = slots.add((*self.kernel, shape[-1], self.channels), rule)
         node["bias"] = slots.add((self.channels,), "zeros") if self.bias else None
         return node, (*grid, self.channels)
 
 
 @dataclass(frozen=True)
-class NormalisedConv(Layer):
-    """The squared difference between each observed cell and a learned weighted mean of its observed neighbours.
+class Activation(Layer):
+    """An activation alone."""
 
-    It takes masked data (the channels ``z``, zero in the gaps, then their masks ``w``) and gives, for each channel of
-    ``z`` and each of ``channels`` kernels ``k = exp(weight)`` with an empty centre and constants ``c = exp(bias)``::
-
-        w · (z − (k ∗ z) / (k ∗ w + c))² · (k ∗ w) / (k ∗ w + 1)
-
-    The last factor discounts cells with few observed neighbours.
-    """
-
-    kernel: Shape
-    channels: int
+    activation: str
 
     def __post_init__(self) -> None:
-        checks.set_fields(
-            self, kernel=_sizes("kernel", self.kernel), channels=checks.integer("channels", self.channels)
-        )
-        if not all(k % 2 for k in self.kernel):
-            raise ValueError(f"the kernel of NormalisedConv must have odd sizes; got {self.kernel}")
+        checks.set_fields(self, activation=_activation(self.activation))
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
-        grid = self._grid(shape, self.kernel)
-        if shape[-1] % 2:
-            raise ValueError(f"{self} needs data and their masks, as from Masking(); got {shape[-1]} channels")
-        node = {"type": "NormalisedConv", "kernel": self.kernel, "outputs": self.channels}
-        node["weight"] = slots.add((*self.kernel, 1, self.channels), "decay")
-        node["bias"] = slots.add((self.channels,), "shrinkage")
-        return node, (*grid, self.channels * shape[-1] // 2)
+        return {"type": "Activation", "activation": self.activation}, shape
+
+
+@dataclass(frozen=True)
+class Logarithms(Layer):
+    """``log(x + 1e-4)`` of the first ``count`` entries of a vector, which must not be negative. The rest pass on."""
+
+    count: int
+
+    def __post_init__(self) -> None:
+        checks.set_fields(self, count=checks.integer("count", self.count))
+
+    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
+        if len(shape) > 1 or shape[0] < self.count:
+            raise ValueError(f"{self} needs a vector of at least {self.count}; it receives the shape {shape}")
+        return {"type": "Logarithms", "count": self.count}, shape
 
 
 @dataclass(frozen=True)
@@ -174,12 +186,12 @@ class _Pool(Layer):
     stride: int | Shape | None = None
 
     def __post_init__(self) -> None:
-        kernel = _sizes("kernel", self.kernel)
-        stride = kernel if self.stride is None else _sizes("stride", self.stride, len(kernel))
+        kernel = sizes("kernel", self.kernel)
+        stride = kernel if self.stride is None else sizes("stride", self.stride, len(kernel))
         checks.set_fields(self, kernel=kernel, stride=stride)
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
-        grid = self._slide(shape, self.kernel, _sizes("stride", self.stride))
+        grid = self._slide(shape, self.kernel, sizes("stride", self.stride))
         return {"type": type(self).__name__, "kernel": self.kernel, "stride": self.stride}, (*grid, shape[-1])
 
 
@@ -272,7 +284,7 @@ class ResidualBlock(Layer):
     def __post_init__(self) -> None:
         checks.set_fields(
             self,
-            kernel=_sizes("kernel", self.kernel),
+            kernel=sizes("kernel", self.kernel),
             channels=checks.integer("channels", self.channels),
             stride=checks.integer("stride", self.stride),
         )
@@ -289,7 +301,7 @@ class ResidualBlock(Layer):
         return {"type": "ResidualBlock", "body": body, "shortcut": shortcut}, result
 
 
-def _check_parts(container: Layer, layers: Sequence[Any]) -> None:
+def check_parts(container: Layer, layers: Sequence[Any]) -> None:
     if not layers or not all(isinstance(layer, Layer) and not layer.takes_replicates for layer in layers):
         raise TypeError(f"{type(container).__name__} takes one or more layers other than DeepSet; got {layers!r}")
 
@@ -299,7 +311,7 @@ class _Container(Layer):
     layers: tuple[Layer, ...]
 
     def __init__(self, *layers: Layer) -> None:
-        _check_parts(self, layers)
+        check_parts(self, layers)
         checks.set_fields(self, layers=layers)
 
     def __repr__(self) -> str:
@@ -352,7 +364,7 @@ class DeepSet(Layer):
     S: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        _check_parts(self, (self.psi, self.phi))
+        check_parts(self, (self.psi, self.phi))
         checks.choice("aggregate", self.aggregate, ("mean", "sum", "maximum", "logmean"))
         names = (self.S,) if isinstance(self.S, str) else self.S
         checks.set_fields(self, S=tuple(checks.choice("S", name, STATISTICS) for name in names))
@@ -375,6 +387,9 @@ class DeepSet(Layer):
             return self
         return replace(self, S=(*self.S, "logsamplesize"))
 
+    def after_pooling(self) -> Network:
+        return replace(self, psi=Activation("identity"), aggregate="mean")
+
     def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
         return self.resolve(inputs.shape, slots, inputs.extra)
 
@@ -384,4 +399,5 @@ class DeepSet(Layer):
         if len(pooled) > 1:
             raise ValueError(f"psi ends in a grid of shape {pooled}; end it with Flatten()")
         phi, result = self.phi.resolve((pooled[0] + extra,), slots)
-        return {"type": "DeepSet", "psi": psi, "phi": phi, "aggregate": self.aggregate, "S": self.S}, result
+        node = {"type": "DeepSet", "psi": psi, "phi": phi, "aggregate": self.aggregate, "S": self.S}
+        return node | {"pooled": pooled[0]}, result

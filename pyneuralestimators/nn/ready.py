@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import checks
 from ..data.inputs import Inputs
 from .base import Network, Shape
-from .layers import Chain, Conv, DeepSet, Dense, Flatten, GlobalMeanPool, Layer, NormalisedConv, Parallel
+from .gaps import FillGaps, Observed
+from .layers import Activation, Chain, Conv, DeepSet, Dense, Flatten, GlobalMeanPool, Layer, Logarithms, Parallel
+
+FEWEST_CELLS = 9
+"""A pyramid ends before it would have fewer cells than this."""
 
 
 def perceptron(outputs: int, width: int, depth: int, activation: str = "relu") -> Chain:
     return Chain(*[Dense(width, activation)] * depth, Dense(outputs))
 
 
+def with_linear_path(outputs: int, hidden: Sequence[Layer], linear: int) -> Chain:
+    """A network that is linear in ``linear`` directions, beside whatever its ``hidden`` layers add."""
+    return Chain(Parallel(Chain(*hidden), Dense(linear)), Dense(outputs))
+
+
 class _ReadyMade(Network):
+    is_ready_made = True
+
     @property
     def takes_replicates(self) -> bool:
         return True
@@ -26,15 +39,15 @@ class _ReadyMade(Network):
 
 @dataclass(frozen=True)
 class cnn(_ReadyMade):
-    """A network for fields on a grid, built on averages of local features over the grid and the replicates.
+    """A network for fields on a grid and for series, built on averages of local features at every scale.
 
-    One path squares the output of linear filters, which gives the second moments that determine a Gaussian field.
-    An ordinary nonlinear path beside it sees everything else. With ``Masking()``, the first path compares each cell
-    with its observed neighbours (``NormalisedConv``). The logarithms of the averages go through two dense layers,
-    with log m where m varies in training.
+    Linear filters act on the data, and again and again on their own output at half the resolution. The squares at each
+    level of this pyramid are averaged over the grid and the replicates, which gives the second moments that determine
+    a Gaussian field. A nonlinear pyramid beside it sees everything else. With ``Masking()``, the gaps are first filled
+    by ``FillGaps``. All the averages go through two dense layers, with log m where m varies in training.
 
     ``ndim`` is the number of axes of the grid: by default two, or one for data sets that are a single series.
-    ``channels`` is the number of filters in each path and ``width`` that of the dense layers.
+    ``channels`` is the number of filters at each level and ``width`` that of the dense layers.
     """
 
     ndim: int | None = None
@@ -51,30 +64,52 @@ class cnn(_ReadyMade):
         is_one_series = replicate is not None and len(replicate) == 1 and largest_m == 1
         return self.ndim or (1 if is_one_series else 2)
 
-    def expand(self, inputs: Inputs, outputs: int) -> DeepSet:
-        shape = inputs.shape
+    def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> DeepSet:
+        grid, variables = inputs.shape[:-1], inputs.shape[-1] // 2
+        width = 5 if sum(n > 1 for n in grid) == 1 else 3
+        kernel = tuple(width if n > 1 else 1 for n in grid)
+        halvings = _halvings(grid)
 
-        def kernel(size: int) -> Shape:
-            return tuple(min(size, n) for n in shape[:-1])
+        def conv(activation: str = "identity", stride: int = 1, init: str | None = None) -> Conv:
+            return Conv(kernel, self.channels, activation, stride, "same", init=init)
 
-        def averaged(*layers: Layer) -> Chain:
-            return Chain(*layers, GlobalMeanPool(), Flatten())
-
-        half = self.channels // 2
+        mean = Chain(GlobalMeanPool(), Flatten())
+        mean_square = Chain(Activation("abs2"), mean)
+        filters = conv(init="contrast")
+        coarser = _pyramid(conv(stride=2), mean_square, halvings)
+        nonlinear = Chain(Activation("logsquare"), Parallel(mean, _pyramid(conv("swish", 2), mean, halvings)))
         if inputs.masked:
-            moments = [averaged(NormalisedConv((5,) * len(shape[:-1]), half))]
-        else:  # The padded filters also see the edges of the grid, which a likelihood weighs differently.
-            moments = [averaged(Conv(kernel(2), half, "abs2")), averaged(Conv(kernel(3), half, "abs2", pad="same"))]
-        psi = Parallel(*moments, averaged(*(Conv(kernel(size), self.channels, "relu") for size in (3, 1))))
-        return DeepSet(psi, perceptron(outputs, self.width, 2, "swish"), "logmean", self.statistics)
+            correction = Chain(conv("swish"), Conv(kernel, variables, pad="same", init="zeros"))
+            at_observed = Chain(Observed(filters), Parallel(mean_square, nonlinear))
+            psi = Chain(FillGaps(correction), Parallel(Chain(filters, coarser), at_observed))
+        else:
+            psi = Chain(filters, Parallel(coarser, mean_square, nonlinear))
+
+        positive = Logarithms((halvings + 2) * self.channels)
+        return DeepSet(psi, Chain(positive, perceptron(outputs, self.width, 2, "swish")), "mean", self.statistics)
+
+
+def _halvings(grid: Shape) -> int:
+    count = 1
+    while math.prod(-(-n // 2 ** (count + 1)) for n in grid) >= FEWEST_CELLS:
+        count += 1
+    return count
+
+
+def _pyramid(step: Layer, summary: Layer, levels: int) -> Layer:
+    """``step`` again and again, with the ``summary`` of each result."""
+    return Chain(step, summary if levels == 1 else Parallel(summary, _pyramid(step, summary, levels - 1)))
 
 
 @dataclass(frozen=True)
 class mlp(_ReadyMade):
     """A network for replicates that are numbers or vectors.
 
-    ``depth`` dense layers of ``width`` units act on each replicate, and the last is squared. The logarithms of
-    their averages go through two dense layers of 128 units, with log m where m varies in training.
+    Three paths act on each replicate: ``depth`` dense layers of ``width`` units, of which the last is squared; the
+    squares of linear combinations, which give second moments; and linear combinations themselves. Their averages, the
+    first two as logarithms, go through three dense layers and a linear path, with log m where m varies in training.
+    The layers grow with the number of parameters and the size of a replicate. Where every data set in training is a
+    single replicate, nothing is squared.
     """
 
     width: int = 32
@@ -83,6 +118,15 @@ class mlp(_ReadyMade):
     def __post_init__(self) -> None:
         checks.set_fields(self, width=checks.integer("width", self.width), depth=checks.integer("depth", self.depth))
 
-    def expand(self, inputs: Inputs, outputs: int) -> DeepSet:
-        psi = Chain(*[Dense(self.width, "relu")] * (self.depth - 1), Dense(self.width, "abs2"))
-        return DeepSet(psi, perceptron(outputs, 128, 2, "swish"), "logmean", self.statistics)
+    def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> DeepSet:
+        (size,) = inputs.shape
+        hidden = Dense(min(max(128, outputs), 256), "swish")
+        linear = Dense(min(size, max(outputs, 64)), init="orthogonal")
+        phi = with_linear_path(outputs, [hidden] * (3 if largest_m > 1 else 2), outputs)
+        if largest_m == 1:
+            return DeepSet(Parallel(hidden, linear), phi, "mean", self.statistics)
+
+        deep = Chain(*[Dense(self.width, "relu")] * (self.depth - 1), Dense(self.width, "abs2"))
+        squares = Dense(min(size * (size + 3) // 2, 64), "abs2")
+        psi = Parallel(deep, squares, linear)
+        return DeepSet(psi, Chain(Logarithms(self.width + squares.width), phi), "mean", self.statistics)

@@ -21,8 +21,9 @@ from ..seeds import Stream, stream
 from .checkpoint import RunFolder, is_whole
 from .feeds import Feed, Fixed, Simulated, Simulation
 from .fit import TrainingRun
-from .loop import Settings
+from .optimisers import OPTIMISERS
 from .reader import TrainingReader
+from .settings import Settings
 
 
 def train(
@@ -49,10 +50,12 @@ def train(
     simulate_just_in_time: bool = False,
     n_jobs: int | None = None,
     loss: str | tanhloss | None = None,
-    learning_rate: float = 5e-3,
-    epochs: int = 50,
-    batchsize: int = 64,
+    optimiser: str | None = None,
+    learning_rate: float | None = None,
+    epochs: int | None = None,
+    batchsize: int | None = None,
     stopping_epochs: int = 10,
+    freeze_summary_network: bool = False,
     standardise: bool = True,
     savepath: StrPath | None = None,
     overwrite: bool = False,
@@ -82,9 +85,17 @@ def train(
         n_jobs: The number of joblib workers that simulate while the network trains. It does not change the result.
         loss: For a point estimator: ``"absolute-error"`` (the default), ``"squared-error"``, ``tanhloss(k)``, or Julia
             source for a function of the estimates and the truth.
-        learning_rate: Adam's greatest rate. It falls along a cosine over ``epochs``, and is halved when gains stall.
+        optimiser: ``"soap"`` or ``"adam"``. By default SOAP, unless the network has over 500,000 weights.
+        learning_rate: The greatest rate: by default 0.01 for SOAP and 0.005 for Adam, and a third of that for a trained
+            estimator. It falls as training goes on, and is halved when gains stall.
+        epochs: By default training goes on until more would gain little, or for 200 epochs. Given a number, the rate
+            falls along a cosine over that many.
+        batchsize: The number of data sets in a step. By default it grows from 32 to 256 as training goes on.
         stopping_epochs: Stop after this many epochs with no gain in the validation risk.
-        standardise: Bring data and parameters to unit scale inside the estimator.
+        freeze_summary_network: Keep the ``psi`` of a trained DeepSet as it is. One epoch's data go through it once, and
+            all the epochs train what follows on their pooled summaries. That makes a large m cheap.
+        standardise: Bring data and parameters to unit scale inside the estimator, through logarithms where they span
+            decades.
         savepath: A folder for checkpoints and the result. The same call resumes an unfinished run.
         overwrite: Start afresh in a ``savepath`` that holds another run.
         use_gpu: By default a CUDA device is used if there is one. With ``True``, there must be.
@@ -107,19 +118,27 @@ def train(
         raise ValueError(f"epochs_per_theta_refresh must be a multiple of {Z_refresh}; got {theta_refresh}")
     settings = Settings(
         loss=loss,
-        learning_rate=checks.positive("learning_rate", learning_rate),
-        epochs=checks.integer("epochs", epochs),
-        batchsize=checks.integer("batchsize", batchsize),
+        learning_rate=None if learning_rate is None else checks.positive("learning_rate", learning_rate),
+        epochs=None if epochs is None else checks.integer("epochs", epochs),
+        batchsize=None if batchsize is None else checks.integer("batchsize", batchsize),
         stopping_epochs=checks.integer("stopping_epochs", stopping_epochs),
+        optimiser=None if optimiser is None else checks.choice("optimiser", optimiser, OPTIMISERS),
+        frozen=bool(freeze_summary_network),
         engine=engines.choose(engine, [member.network for member in group.members], verbose),
         seed=int(np.random.default_rng(seed).integers(2**63)),
     )
+
+    for member in group.members if freeze_summary_network else ():
+        if not member.fit:
+            raise ValueError("freeze_summary_network needs a trained estimator, whose summaries are worth keeping")
+        member.network.after_pooling()
+    least_batch = settings.batch(0)
 
     def feed_for(member: Estimator, seed: int) -> Feed:
         reader = TrainingReader(member, dims)
         if simulator is None:
             training, validation = (theta_train, Z_train, X_train), (theta_val, Z_val, X_val)
-            return Fixed(reader, training, validation, settings.batchsize, seed)
+            return Fixed(reader, training, validation, least_batch, seed)
         size = {} if m is None else {"m": m}
         how = Simulation(
             simulator=Bound(simulator, checks.arguments(simulator_args), {**(simulator_kwargs or {}), **size}),
@@ -133,7 +152,7 @@ def train(
             theta_refresh=theta_refresh,
             keep=not simulate_just_in_time,
         )
-        return Simulated(reader, how, settings.batchsize, seed)
+        return Simulated(reader, how, least_batch, seed)
 
     def run_for(j: int, path: StrPath | None) -> TrainingRun:
         folder = None if path is None else RunFolder(path, overwrite)

@@ -64,7 +64,7 @@ class Feed(Protocol):
         """What tells this run's data from another's, beyond the data at hand and those of validation."""
 
 
-def _sizes(K: int, batchsize: int, sets_in_memory: int) -> list[int]:
+def block_sizes(K: int, batchsize: int, sets_in_memory: int) -> list[int]:
     """The sizes of an epoch's blocks: whole batches, and what is left over joins the last."""
     size = batchsize * max(min(K // BLOCKS, sets_in_memory, 4096) // batchsize, 1)
     count = max(K // size, 1)
@@ -133,7 +133,7 @@ class Fixed:
 
     def _shuffled(self, rng: np.random.Generator) -> Iterator[Block]:
         for index, data in self._pieces(rng):
-            sizes = _sizes(len(index), self.batchsize, data.sets_per_block)
+            sizes = block_sizes(len(index), self.batchsize, data.sets_per_block)
             for chosen in np.split(rng.permutation(len(index)), np.cumsum(sizes)[:-1]):
                 yield self.theta[index[chosen]], replace(data.take(chosen), index=index[chosen])
 
@@ -226,13 +226,13 @@ class Simulated:
         if few == K:
             return
 
-        sizes = _sizes(K - few, self.batchsize, self._sets_in_memory)
+        sizes = block_sizes(K - few, self.batchsize, self._sets_in_memory)
         tasks = self._tasks(sizes, self.theta_val, np.arange(few, K), (purpose, 1, 0), (purpose, 1, 1))
         for theta, data in self._simulate(tasks, names, self.how.n_jobs):
             yield theta, data.take(np.arange(len(data)))
 
     def epochs(self, numbers: range) -> Epochs:
-        how, sizes = self.how, _sizes(self.K, self.batchsize, self._sets_in_memory)
+        how, sizes = self.how, block_sizes(self.K, self.batchsize, self._sets_in_memory)
         keep = how.keep and how.Z_refresh > 1
 
         def fresh(epoch: int) -> bool:

@@ -15,14 +15,16 @@ from ..data.sets import Collection, block_values
 from ..data.support import Support, summarise
 from ..estimators import Estimator
 from ..estimators.base import G
-from ..estimators.build import with_probe
+from ..estimators.build import built, with_probe
 from ..evaluation import Evaluator
 from ..seeds import Stream, stream
 from .checkpoint import Checkpoint, Digest, RunFolder
 from .feeds import Block, Feed, first_blocks
-from .loop import Settings, Trainer, prepared_block
+from .lessons import Frozen, Lessons, prepared_block
+from .loop import Trainer
 from .review import Review
-from .start import check_sees_m, initialised
+from .settings import Settings
+from .start import check_sees_m, initialised, with_baseline
 
 FOR_SCALES = 2000
 """The number of data sets that scales are found from."""
@@ -38,6 +40,8 @@ class TrainingRun:
         given = feed.reader.estimator
         sample = list(first_blocks(feed.at_hand(), FOR_SCALES)) or list(first_blocks(feed.validation(), FOR_SCALES))
         self.start = initialised(given, feed.reader.inputs, sample, settings.seed, standardise)
+        if standardise and not given.fit and given.takes_baseline:
+            self.start = with_baseline(self.start, sample, feed, settings.seed)
         self.digest = Digest() if folder else None
 
         theta, conditions, summaries = self._survey()
@@ -45,8 +49,11 @@ class TrainingRun:
             encoding.check_training(conditions[:, 1])
         self.of_prior = self.start.of_prior(theta, feed.prior)
         support = Support.of(conditions, summaries)
-        self.trainer = Trainer(self.start, settings, self._validation, support, bool(given.fit), use_gpu)
-        check_sees_m(self.start, self.trainer.network, sample, stream(settings.seed, Stream.REVIEW))
+        self.network = built(self.start, settings.engine, use_gpu)
+        check_sees_m(self.start, self.network, sample, stream(settings.seed, Stream.REVIEW))
+        parts = self.start, self.network, feed, settings.seed
+        self.lessons = Frozen(*parts, settings.engine, use_gpu) if settings.frozen else Lessons(*parts)
+        self.trainer = Trainer(self.lessons, settings, self._validation, support, bool(given.fit))
 
     def _survey(self) -> list[NDArray]:
         """The parameters, conditions and summaries of the training data at hand, or else of the validation data.
@@ -86,18 +93,21 @@ class TrainingRun:
 
     def _best(self) -> Estimator:
         now = self.trainer.progress
-        fit = replace(self.start.trained, weights=now.best, support=now.support, history=now.history)
+        fit = replace(
+            self.start.trained, weights=self.lessons.whole(now.best), support=now.support, history=now.history
+        )
         fit = replace(fit, probe=None, typical=None, reach=None)
         return replace(self.start, fit=replace(fit, **self.of_prior))
 
     def _probed(self) -> Estimator:
-        self.trainer.network.set_weights(self.trainer.progress.best)
-        return with_probe(self._best(), self.trainer.network)
+        best = self._best()
+        self.network.set_weights(best.trained.weights)
+        return with_probe(best, self.network)
 
     def _review(self) -> Review:
         self._kept.clear()
         rng = stream(self.settings.seed, Stream.REVIEW)
-        return Review(self._probed(), self.trainer.network, self.feed.for_review(), rng)
+        return Review(self._probed(), self.network, self.feed.for_review(), rng)
 
     def result(self, verbose: bool) -> Estimator:
         trainer, folder, seed = self.trainer, self.folder, self.settings.seed
@@ -106,10 +116,10 @@ class TrainingRun:
             name = self.digest.hash.hexdigest()
             trainer.progress = folder.begin(Checkpoint(name, seed, trainer.progress))
         try:
-            steps = trainer.run(self.feed)
-            for done in _shown(trainer, steps) if verbose else steps:
-                if folder and done.is_integer():
-                    folder.keep(Checkpoint(name, seed, trainer.progress))
+            with contextlib.closing(trainer.run()) as steps:
+                for done in _shown(trainer, steps) if verbose else steps:
+                    if folder and done.is_integer():
+                        folder.keep(Checkpoint(name, seed, trainer.progress))
             review = self._review()
             review.check()
             result = self.finished(review.recorded())
@@ -150,15 +160,14 @@ def _unlabelled(estimator: Estimator) -> Estimator:
 
 
 def _shown(trainer: Trainer, steps: Iterator[float]) -> Iterator[float]:
-    settings = trainer.settings
-    title = f"Training ({settings.engine}, {trainer.network.device})"
-    with progress.bar(title, "epoch", settings.epochs, trainer.epoch) as bar:
+    title = f"Training ({trainer.settings.engine}, {trainer.network.device})"
+    with progress.bar(title, "epoch", trainer.settings.epochs, trainer.epoch) as bar:
         for done in steps:
             training, validation = trainer.progress.history[-1, :2]
             risks = (f"training risk {training:.4g}, " if trainer.epoch else "") + f"validation risk {validation:.4g}"
             bar.set_postfix_str(risks, refresh=False)
             bar.update(done - bar.n)
             yield done
-    early = f"No gain in {settings.stopping_epochs} epochs, so stopping. " if trainer.epoch < settings.epochs else ""
     risk = trainer.progress.history[trainer.best_epoch, 1]
-    print(f"{early}The best network is that of epoch {trainer.best_epoch}, with a validation risk of {risk:.4g}.")
+    best = f"The best network is that of epoch {trainer.best_epoch}, with a validation risk of {risk:.4g}."
+    print(trainer.reason_to_stop, best)

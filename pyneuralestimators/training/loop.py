@@ -1,38 +1,26 @@
-"""The epochs: schedule, weight averaging, early stopping, and the progress bar."""
+"""The epochs: steps on blocks of data, the averaging of weights, and validation."""
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.inputs import Prepared
+from .. import checks
 from ..data.layout import Batch
 from ..data.support import Support
-from ..estimators import Estimator
-from ..estimators.build import built
-from ..estimators.point import tanhloss
-from ..seeds import Stream, stream
-from .feeds import Block, Feed
+from . import optimisers
+from .cores import Cores
+from .lessons import Lesson, Lessons
+from .settings import LARGEST_BATCH, Settings, has_levelled
 
 AVERAGING = 8
-"""The average of the weights spans about the last ``1 / AVERAGING`` of the steps so far."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    loss: str | tanhloss | None
-    learning_rate: float
-    epochs: int
-    batchsize: int
-    stopping_epochs: int
-    engine: str
-    seed: int
+"""The average of the weights spans about the last ``1 / AVERAGING`` of the blocks so far."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +36,23 @@ class Progress:
     """The validation risk at the start and after each epoch, in the units of the objective."""
     history: NDArray[np.float64]
     support: Support
+    errors: NDArray[np.float64] | None = field(default=None, metadata=checks.OPTIONAL)
+    """The same for each output, as ``Objective.log_errors``, where the end of training depends on it."""
 
 
-def prepared_block(estimator: Estimator, block: Block, rng: np.random.Generator) -> tuple[Prepared, NDArray]:
-    """The data as the network takes them, and the target of the objective."""
-    theta, sets = block
-    inputs = estimator.trained.inputs
-    prepared = inputs.prepare(inputs.for_training(sets, rng))
-    return prepared, np.ascontiguousarray(estimator.target(theta, rng), dtype=np.float32)
+@dataclass
+class _Epoch:
+    """What changes from block to block."""
+
+    weights: NDArray[np.float32]
+    average: NDArray[np.float32]
+    blocks: int
+    support: Support
+    done: int = 0
+    """The number of data sets so far."""
+    total: NDArray | float = 0.0
+    """Their loss."""
+    rate: float = 0.0
 
 
 class Trainer:
@@ -63,22 +60,29 @@ class Trainer:
 
     def __init__(
         self,
-        estimator: Estimator,
+        lessons: Lessons,
         settings: Settings,
         validation: Callable[[], Iterable[tuple[Batch, NDArray]]],
         support: Support,
         pretrained: bool,
-        use_gpu: bool | None,
     ) -> None:
-        self.estimator, self.settings, self.validation, self.pretrained = estimator, settings, validation, pretrained
-        self.objective, self.units = estimator.objective(settings.loss)
-        self.network = built(estimator, settings.engine, use_gpu)
-        risk = self._validate("before training")
+        network = lessons.learner
+        self.lessons, self.network, self.settings = lessons, network, settings
+        self.validation, self.pretrained = validation, pretrained
+        self.objective, self.units = lessons.estimator.objective(settings.loss)
+        self.optimiser = optimisers.named(settings.optimiser, network.plan.shapes, network.size)
+        # Weights that are already good are better nudged than shaken.
+        self.rate = settings.learning_rate or self.optimiser.rate / (3 if pretrained else 1)
+
+        with Cores(network) as cores:
+            risk = self._validate(cores, "before training")
         if self.objective.kind == "source" and risk.any():  # Its units are unknown.
             self.objective = replace(self.objective, factor=1 / abs(float(risk.mean())))
         history = np.array([[np.nan, np.mean(risk * self.units), np.nan, 0]])
-        start = self.network.weights()
-        self.progress = Progress(start, self.network.optimiser(), start, start, 0, risk.mean()[None], history, support)
+        start = network.weights()
+        errors = None if settings.epochs else self.objective.log_errors(risk[None])
+        state = self.optimiser.state()
+        self.progress = Progress(start, state, start, start, 0, risk.mean()[None], history, support, errors)
 
     def _best_epoch(self, scores: NDArray) -> int:
         """Random initial weights are never the best."""
@@ -94,61 +98,82 @@ class Trainer:
         return self._best_epoch(self.progress.scores)
 
     @property
-    def finished(self) -> bool:
-        return self.epoch >= min(self.settings.epochs, self.best_epoch + self.settings.stopping_epochs)
+    def reason_to_stop(self) -> str | None:
+        settings, now = self.settings, self.progress
+        if self.epoch >= settings.last_epoch:
+            return "The last epoch has ended."
+        if self.epoch >= self.best_epoch + settings.stopping_epochs:
+            return f"No gain in {settings.stopping_epochs} epochs, so stopping."
+        if now.errors is not None and has_levelled(now.errors, self.optimiser.count):
+            return "More training would gain little, so stopping."
+        return None
 
-    def _validate(self, when: str) -> NDArray:
-        total, count = 0.0, 0
-        for batch, target in self.validation():
-            total += self.network.risk(batch, target, self.objective, self.settings.batchsize)
-            count += len(target)
-        return _finite(np.asarray(total) / count, f"validation risk {when}")
+    def _validate(self, cores: Cores, when: str) -> NDArray:
+        size = self.settings.batchsize or LARGEST_BATCH
 
-    def _rate(self, position: float) -> float:
-        """A cosine over all the epochs, halved for each second epoch in a row that has brought no gain."""
-        scores, halvings, stale = self.progress.scores, 0, 0
-        for epoch in range(2, len(scores)):
-            stale = 0 if scores[epoch] < scores[1:epoch].min() else stale + 1
-            halvings += stale > 0 and stale % 2 == 0
-        cosine = (1 + math.cos(math.pi * position / self.settings.epochs)) / 2
-        return self.settings.learning_rate * cosine / 2**halvings
+        def risk(block: tuple[Batch, NDArray]) -> tuple[NDArray, int]:
+            batch, target = block
+            return self.network.risk(batch, target, self.objective, size), len(target)
 
-    def run(self, feed: Feed) -> Iterator[float]:
+        totals, counts = zip(*cores.each(risk, self.lessons.for_validation(self.validation())), strict=True)
+        return _finite(np.sum(totals, axis=0) / sum(counts), f"validation risk {when}")
+
+    def run(self) -> Generator[float, None, None]:
         """Train to the end. After each block, yield the number of epochs done; it is whole once ``progress`` is new."""
-        self.network.set_optimiser(self.progress.optimiser)
-        settings = self.settings
-        with closing(feed.epochs(range(self.epoch + 1, settings.epochs + 1))) as epochs:
-            while not self.finished:
-                before, start, epoch = self.progress, time.perf_counter(), self.epoch + 1
-                average, blocks, support, total, done = before.average, before.blocks, before.support, 0.0, 0
+        self.optimiser.restore(self.progress.optimiser)
+        K = self.lessons.feed.K
+        numbers = range(self.epoch + 1, self.settings.last_epoch + 1)
+        with closing(self.lessons.epochs(numbers)) as epochs, Cores(self.network) as cores:
+            while not self.reason_to_stop:
+                before, start = self.progress, time.perf_counter()
+                now = _Epoch(before.weights, before.average, before.blocks, before.support)
                 self.network.set_weights(before.weights)
-                for i, block in enumerate(next(epochs)):
-                    rng = stream(settings.seed, Stream.STEP, epoch, i)
-                    prepared, target = prepared_block(self.estimator, block, rng)
-                    rate = self._rate(epoch - 1 + done / feed.K) * min((blocks + 1) / 4, 1)
-                    seed = int(rng.integers(2**63))
-                    total += self.network.train(prepared.batch, target, self.objective, settings.batchsize, rate, seed)
-                    _finite(np.asarray(total), f"training risk in epoch {epoch}")
-                    weights, blocks, done = self.network.weights(), blocks + 1, done + len(target)
-                    average = average + (weights - average) * np.float32(AVERAGING / (AVERAGING + blocks - 1))
-                    support = support.widened(prepared.conditions)
-                    if done < feed.K:
-                        yield epoch - 1 + done / feed.K
-                self.network.set_weights(average)
-                risk = self._validate(f"after epoch {epoch}")
-                scores = np.append(before.scores, risk.mean())
-                row = [
-                    np.mean(total * self.units) / done,
-                    np.mean(risk * self.units),
-                    rate,
-                    time.perf_counter() - start,
-                ]
-                best = average if self._best_epoch(scores) == epoch else before.best
-                history = np.vstack([before.history, row])
-                self.progress = Progress(
-                    weights, self.network.optimiser(), average, best, blocks, scores, history, support
-                )
-                yield float(epoch)
+                learn = partial(self._learn, now, K, cores)
+                for done in cores.each(learn, next(epochs)):
+                    if done < K:
+                        yield self.epoch + done / K
+
+                self.network.set_weights(now.average)
+                risk = self._validate(cores, f"after epoch {self.epoch + 1}")
+                self.progress = self._recorded(now, risk, time.perf_counter() - start)
+                yield float(self.epoch)
+
+    def _learn(self, now: _Epoch, K: int, cores: Cores, lesson: Lesson) -> int:
+        """Take the steps of one block. Returns the number of data sets that the epoch has had."""
+        settings, position = self.settings, self.epoch + now.done / K
+        now.rate = self.rate * settings.share_of_rate(position, now.blocks, self.optimiser.count, self.progress.scores)
+
+        def rule(gradient: NDArray[np.float32]) -> NDArray[np.float32]:
+            cores.check()
+            return self.optimiser(gradient, now.rate)
+
+        size = settings.batch(self.epoch * K + now.done)
+        now.total += self.network.train(lesson.batch, lesson.target, self.objective, size, rule, lesson.seed)
+        _finite(np.asarray(now.total), f"training risk in epoch {self.epoch + 1}")
+
+        now.weights = self.network.weights()
+        now.blocks += 1
+        now.done += len(lesson.target)
+        now.average = now.average + (now.weights - now.average) * np.float32(AVERAGING / (AVERAGING + now.blocks - 1))
+        now.support = now.support.widened(lesson.conditions)
+        return now.done
+
+    def _recorded(self, now: _Epoch, risk: NDArray, seconds: float) -> Progress:
+        before = self.progress
+        scores = np.append(before.scores, risk.mean())
+        row = [np.mean(now.total * self.units) / now.done, np.mean(risk * self.units), now.rate, seconds]
+        is_best = self._best_epoch(scores) == self.epoch + 1
+        return Progress(
+            weights=now.weights,
+            optimiser=self.optimiser.state(),
+            average=now.average,
+            best=now.average if is_best else before.best,
+            blocks=now.blocks,
+            scores=scores,
+            history=np.vstack([before.history, row]),
+            support=now.support,
+            errors=None if before.errors is None else np.vstack([before.errors, self.objective.log_errors(risk)]),
+        )
 
 
 def _finite(risk: NDArray, what: str) -> NDArray:

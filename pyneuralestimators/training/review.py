@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.fills import fills
-from ..data.layout import Batch
 from ..data.prior import Reach
-from ..data.sets import block_values
 from ..data.support import FEWEST
 from ..data.typical import Typical
 from ..engines.base import Forward
 from ..estimators import Estimator
-from ..evaluation import ACTIVATIONS
+from ..evaluation import outputs_of
 from .feeds import Block
 
 MOST = 5000
@@ -40,20 +38,17 @@ class Review:
                 break
         order = rng.permutation(count)
         columns = (np.concatenate(column)[order] for column in zip(*parts, strict=True))
-        self.theta, self.X, self.features, self.outputs = columns
-        self.estimates = estimator.estimates_from(self.outputs)
+        self.theta, self.X, self.features, self.outputs, self.results = columns
+        self.estimates = estimator.estimates_from(self.results)
 
     def _of(self, block: Block) -> tuple[NDArray, ...]:
         (theta, sets), fit = block, self.estimator.trained
-        prepared = fit.inputs.prepare(fit.inputs.for_training(sets, self.rng))
-        batch = prepared.batch
-        at_once = max(block_values() // ACTIVATIONS * len(theta) // batch.rows.size, 1)
-        parts = (Batch(batch.rows[rows], batch.m[own], batch.X[own]) for own, rows in batch.spans(at_once))
-        outputs = np.concatenate([self.network.evaluate(part) for part in parts])
+        prepared = fit.inputs.prepare_for_training(sets, self.rng)
+        outputs = outputs_of(self.network, prepared.batch)
         self.atoms.update(fills(sets, fit.inputs.ndim).values())
         if prepared.ties is not None:
             self.ties = max(self.ties, float(prepared.ties.max()))
-        return theta, sets.X, fit.features(prepared), outputs
+        return theta, sets.X, fit.features(prepared), outputs, self.estimator.with_predicted(outputs, prepared.batch)
 
     def recorded(self) -> Estimator:
         """The estimator, with all that new data and their results are checked against."""
@@ -77,7 +72,7 @@ class Review:
         if len(self.theta) < FEWEST:
             return
         if self.estimates is None:
-            stuck = (_width(self.outputs) <= 1e-6 * np.abs(self.outputs).max()).all() and _width(self.theta).any()
+            stuck = (_width(self.results) <= 1e-6 * np.abs(self.results).max()).all() and _width(self.theta).any()
             what = "the network's outputs are the same" if stuck else ""
         else:
             errors = np.abs(self.estimates - self.theta).mean(axis=0)
@@ -88,8 +83,8 @@ class Review:
         if what:
             raise ValueError(
                 f"training failed: {what} for all data, which is no better than a constant. Lower learning_rate, "
-                "check that the data depend on the parameters and that no layer ends in a dead relu, or train on the "
-                "logarithms of parameters and data that span several decades"
+                "and check that the data depend on the parameters and that no layer ends in a dead relu. With Julia "
+                "source or standardise=False, train on the logarithms of parameters and data that span several decades"
             )
 
 

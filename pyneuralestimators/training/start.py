@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,14 @@ from ..data.inputs import Inputs
 from ..data.scaling import Affine
 from ..engines.base import Forward
 from ..estimators import Estimator
+from ..estimators.baseline import SHARP, Baseline, predictors
 from ..estimators.build import Architecture, with_layers
 from ..estimators.fit import Fit
 from ..seeds import Stream, stream
-from .feeds import Block
+from .feeds import Block, Feed, first_blocks
+
+FOR_BASELINE = 20_000
+"""The most data sets that a baseline is fitted to."""
 
 
 def initialised(
@@ -29,6 +34,8 @@ def initialised(
     if estimator.gives_uncertainty and np.ptp(np.concatenate([sets.m for sets in data])):
         estimator = replace(estimator, network=estimator.network.with_sample_size())
         inputs = replace(inputs, statistics=estimator.network.statistics)
+    if standardise and not estimator.network.is_code:
+        inputs = inputs.tempered(data, stream(seed, Stream.SCALES, 1), estimator.network.is_ready_made)
     inputs = estimator.network.scaled(inputs, data, rng)
     if not standardise:
         inputs = inputs.unscaled()
@@ -37,10 +44,34 @@ def initialised(
         nearly_centred = (gain > 0) & (abs(centre * gain) < 0.1)
         inputs = replace(inputs, data_scale=Affine(np.where(nearly_centred, 0, centre), gain))
 
-    estimator = with_layers(estimator, inputs)
+    estimator = with_layers(estimator, inputs, max(sets.m.max() for sets in data))
     weights = Architecture.of(estimator, inputs).initial_weights(stream(seed, Stream.WEIGHTS))
     theta = np.concatenate([theta for theta, _ in sample])
     return replace(estimator, fit=Fit(weights, inputs, estimator.link(theta if standardise else None)))
+
+
+def with_baseline(estimator: Estimator, sample: Sequence[Block], feed: Feed, seed: int) -> Estimator:
+    """If the ``sample`` shows that a baseline would serve, one is fitted to the first epoch's data."""
+    rng = stream(seed, Stream.SCALES, 2)
+    if _regressed(estimator, sample, rng) is estimator:
+        return estimator
+    with closing(feed.epochs(range(1, 2))) as epochs:
+        return _regressed(estimator, first_blocks(next(epochs), FOR_BASELINE), rng)
+
+
+def _regressed(estimator: Estimator, blocks: Iterable[Block], rng: np.random.Generator) -> Estimator:
+    fit = estimator.trained
+    pairs = [(theta, predictors(fit.inputs.prepare_for_training(sets, rng).batch)) for theta, sets in blocks]
+    theta, x = (np.concatenate(part) for part in zip(*pairs, strict=True))
+    if len(x) < 3 * x.shape[1] + 10 * theta.shape[1] + 50 or not np.isfinite(x).all():
+        return estimator
+
+    left = Baseline.fitted(x, fit.link.standard(theta)).spreads
+    sharp = (left < SHARP) & (np.ptp(theta, axis=0) > 0)
+    link = fit.link.narrowed(sharp, left)
+    values = link.inverse(theta)
+    baseline = estimator.kept_of(Baseline.fitted(x, values), values, sharp)
+    return replace(estimator, fit=replace(fit, link=link, baseline=baseline)) if baseline else estimator
 
 
 def check_sees_m(estimator: Estimator, network: Forward, sample: Sequence[Block], rng: np.random.Generator) -> None:

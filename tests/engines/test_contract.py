@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from pyneuralestimators.data.layout import join_weights, to_engine
 from pyneuralestimators.data.read import read
 from pyneuralestimators.engines.julia import engine as julia_engine
 from pyneuralestimators.estimators.build import Architecture
+from pyneuralestimators.training.optimisers import Adam
 
 KEPT = np.load(upstream.FIXTURES / "upstream.npz")
 SLOW = pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="set SLOW_TESTS=1")
@@ -81,12 +83,11 @@ def test_the_loss_its_gradient_and_one_step_are_upstreams(way, name):
 
     assert_allclose(network.risk(batch, target, objective, 2).mean() / len(Z), KEPT[f"{name}/risk"], rtol=1e-5)
 
-    network.train(batch, target, objective, len(Z), RATE, 0)
-    # After one step, Adam's first moment is the gradient times a constant. torch keeps it for untrained arrays too.
-    state = network.optimiser()
-    gradient = state[: (len(state) - 1) // 2]
-    if engine == "torch":
-        gradient = gradient[_trained(estimator)]
+    adam = Adam((), network.size)
+    network.train(batch, target, objective, len(Z), partial(adam, rate=RATE), 0)
+    # After one step, Adam's first moment is the gradient times a constant.
+    assert not adam.first[~_trained(estimator)].any()
+    gradient = adam.first[_trained(estimator)]
     assert_allclose(upstream.thinned(gradient / np.linalg.norm(gradient)), KEPT[f"{name}/gradient"], atol=1e-5)
     # The step is about ± RATE however small the gradient, so rounding may turn the few that are nearly zero.
     error = np.abs(upstream.thinned(network.weights()) - KEPT[f"{name}/weights"])
@@ -98,8 +99,9 @@ def test_five_steps_of_adam_with_clipping_are_fluxs(way):
     (estimator, _), (Z, _, theta) = CASES["volume"].build(), CASES["volume"].data()
     objective, _ = estimator.objective("squared-error")
     network = built(estimator, *way)
+    rule = partial(Adam((), network.size), rate=upstream.ADAM_RATE)
     for target in upstream.ADAM_TARGETS:
-        network.train(batch_of(estimator, Z), target * theta, objective, len(Z), upstream.ADAM_RATE, 0)
+        network.train(batch_of(estimator, Z), np.tile(target * theta, 2), objective, len(Z), rule, 0)
     assert_allclose(network.weights(), KEPT["adam/weights"], atol=1e-5)
 
 
@@ -125,7 +127,8 @@ def test_a_mixture_component_that_has_underflowed_does_no_harm(engine, bias):
     arrays[bias][0] = -200
     network, objective = built(estimator, engine), estimator.objective(None)[0]
     network.set_weights(join_weights(arrays))
-    assert np.isfinite(network.train(batch_of(estimator, Z), theta, objective, 2, RATE, 0)).all()
+    rule = partial(Adam((), network.size), rate=RATE)
+    assert np.isfinite(network.train(batch_of(estimator, Z), theta, objective, 2, rule, 0)).all()
     assert np.isfinite(network.weights()).all()
 
 

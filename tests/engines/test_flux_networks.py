@@ -93,12 +93,9 @@ def started(estimator, Z, theta):
 
 
 def gradient(estimator, batch, theta):
-    """The engine's gradient of the squared error, which Adam's first moment holds after one step."""
+    """The engine's gradient of the squared error."""
     network = built(estimator, "julia", False)
-    objective = replace(estimator.objective("squared-error")[0], factor=1e-3)
-    network.train(batch, theta, objective, len(theta), 1e-3, 0)
-    state = network.optimiser()
-    return network, state[: (len(state) - 2) // 2] / (0.1 * objective.factor)
+    return network, upstream.gradient(network, batch, np.tile(theta, 2), estimator.objective("squared-error")[0])
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -13,13 +13,16 @@ def estimator_text(plan: Plan, statistics: bool = False) -> str:
     summary, head = _layer(plan.summary, statistics), plan.head
     if head is None:
         return f"as_estimator({summary})"
+    if plan.kind == "gaussians":
+        return f"PointEstimator({summary}, {_layer(head['network'])})"
     sizes = f"{head['d']}, {head['summaries']}"
     if plan.kind == "mixture":
         return (
             f"PosteriorEstimator({summary}, GaussianMixture({sizes}; num_components = {head['layers'][0]['outputs']}))"
         )
     if plan.kind == "flow":
-        return f"PosteriorEstimator({summary}, NormalisingFlow({sizes}; num_coupling_layers = {len(head['layers'])}))"
+        options = f"num_coupling_layers = {len(head['layers'])}, width = {head['width']}"
+        return f"PosteriorEstimator({summary}, NormalisingFlow({sizes}; {options}))"
     if plan.kind == "ratio":
         return f"RatioEstimator({summary}, {sizes})"
     return f"{plan.kind.title()}Estimator({summary}, {sizes}; probs = {list(head['probs'])})"
@@ -50,6 +53,12 @@ def _layer(node: Node, statistics: bool = False) -> str:
             return f"Conv({_tuple(node['kernel'])}, {node['inputs']} => {node['outputs']}, {activation}; {options})"
         case "NormalisedConv":
             return f"NormalisedConv({_tuple(node['kernel'])}, {node['outputs']})"
+        case "FillGaps" | "Observed":
+            return f"{kind}({_layer(node['layer'])})"
+        case "Activation":
+            return f"Activation({activation})"
+        case "Logarithms":
+            return f"Logarithms({node['count']})"
         case "MaxPool" | "MeanPool":
             return f"{kind}({_tuple(node['kernel'])}; stride = {_tuple(node['stride'])})"
         case "Flatten":

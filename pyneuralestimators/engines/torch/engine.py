@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,11 +14,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...data.layout import Batch
-from ..base import CLIP, Objective, Plan
+from ...nn.base import holds
+from ..base import Objective, Plan, Rule
 from .layers import Interpreter
-from .settings import has_cuda, in_float32
+from .losses import of_outputs
+from .settings import has_cuda, in_float32, threads
 
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+PIECE = {"cpu": (2**13, 2**15), "cuda": (2**20, 2**23)}
+"""The most vectors, or cells of grids, that go through the network at once in training."""
 
 
 class Tensors(NamedTuple):
@@ -30,10 +34,13 @@ class Tensors(NamedTuple):
 
 
 class TorchNetwork:
-    """Implements ``base.Trainable``. All the weights are views of one vector, so Adam is a few operations on it.
+    """Implements ``base.Trainable``. All the weights are views of one vector, and so is their gradient.
 
     What makes or changes that vector leaves any ``inference_mode`` of the caller's, whose tensors take no gradients.
     """
+
+    runs_beside_python = True
+    threads = staticmethod(threads)
 
     @torch.inference_mode(False)
     def __init__(self, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> None:
@@ -41,16 +48,16 @@ class TorchNetwork:
         if use_gpu and not cuda:
             raise RuntimeError("use_gpu=True, but torch has no CUDA device to use; leave use_gpu out to run on the CPU")
         self.plan, self.device = plan, "cuda" if cuda else "cpu"
-        self._vector = self._tensor(weights.copy())
-        self._moments = self._vector.new_zeros(2, len(weights))
-        self._steps = 0
+        self._vector = torch.from_numpy(weights.copy()).to(self.device)
+        self.size = len(weights)
+        self._separable = not holds(plan.summary, "BatchNorm")
         self._weights_changed()
 
     def _weights_changed(self) -> None:
         self._still = Interpreter(self._views(self._vector))
 
     def _tensor(self, array: NDArray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return torch.from_numpy(array).to(self._vector.device)
 
     def _views(self, vector: Tensor) -> list[Tensor]:
         pieces = zip(vector.split([math.prod(shape) for shape in self.plan.shapes]), self.plan.shapes, strict=True)
@@ -64,13 +71,6 @@ class TorchNetwork:
         self._vector.copy_(self._tensor(weights.copy()))
         self._weights_changed()
 
-    def optimiser(self) -> NDArray[np.float32]:
-        return np.append(self._moments.cpu().numpy(), np.float32(self._steps))
-
-    @torch.inference_mode(False)
-    def set_optimiser(self, state: NDArray[np.float32]) -> None:
-        self._moments, self._steps = self._tensor(state[:-1].copy()).view(2, -1), int(state[-1])
-
     def _summaries(self, run: Interpreter, sets: Tensors, pooled: bool = False) -> Tensor:
         rows, m, X, equal = sets
         node = self.plan.summary
@@ -81,17 +81,25 @@ class TorchNetwork:
 
     def _outputs(self, run: Interpreter, sets: Tensors) -> Tensor:
         t = self._summaries(run, sets)
-        return run.quantiles(self.plan.head, t) if self.plan.head and self.plan.kind in ("interval", "quantile") else t
+        head = self.plan.head
+        if head and self.plan.kind == "gaussians":
+            return run(head["network"], t)
+        return run.quantiles(head, t) if head and self.plan.kind in ("interval", "quantile") else t
 
-    def _spans(self, batch: Batch, size: int) -> Iterator[tuple[Tensors, slice]]:
-        rows, m, X = self._tensor(batch.rows), self._tensor(batch.m), self._tensor(batch.X)
-        equal = bool(batch.m.min() == batch.m.max())
-        for sets, span in batch.spans(size):
-            yield Tensors(rows[span], m[sets], X[sets], equal), sets
+    def _sent(self, batch: Batch) -> Tensors:
+        equal_m = bool(batch.m.min() == batch.m.max())
+        return Tensors(self._tensor(batch.rows), self._tensor(batch.m), self._tensor(batch.X), equal_m)
+
+    def _steps(self, batch: Batch, size: int) -> Iterator[list[tuple[Tensors, slice]]]:
+        """The pieces of each step, each with its data sets."""
+        rows, m, X, equal_m = self._sent(batch)
+        most = batch.rows_that_fit(*PIECE[self.device]) if self._separable else math.inf
+        for pieces in batch.steps(size, most):
+            yield [(Tensors(rows[span], m[sets], X[sets], equal_m), sets) for sets, span in pieces]
 
     def evaluate(self, batch: Batch, pooled: bool = False) -> NDArray[np.float32]:
         with torch.inference_mode(), in_float32(self.device):
-            ((sets, _),) = self._spans(batch, len(batch.m))
+            sets = self._sent(batch)
             result = self._summaries(self._still, sets, True) if pooled else self._outputs(self._still, sets)
             return result.cpu().numpy()
 
@@ -104,64 +112,48 @@ class TorchNetwork:
                 return torch.cat([log_weight.exp(), mean.flatten(1), sd.flatten(1)], dim=1).cpu().numpy()
             return (run.flow_inverse if self.plan.kind == "flow" else run.ratio)(head, t, x).cpu().numpy()
 
+    def density(self, summaries: NDArray[np.float32], values: NDArray[np.float32]) -> NDArray[np.float32]:
+        with torch.inference_mode(), in_float32(self.device):
+            return self._density(self._still, self._tensor(summaries), self._tensor(values)).cpu().numpy()
+
+    def _density(self, run: Interpreter, t: Tensor, theta: Tensor) -> Tensor:
+        return (run.flow_density if self.plan.kind == "flow" else run.mixture_density)(self.plan.head or {}, t, theta)
+
     def _loss(self, run: Interpreter, sets: Tensors, y: Tensor, objective: Objective, table: Tensor) -> Tensor:
         """``(K, n)``: the loss of each data set."""
-        v, head, kind = self._outputs(run, sets), self.plan.head or {}, objective.kind
-        if kind == "source":
-            raise ValueError(
-                f"loss={objective.source!r} is none of 'absolute-error', 'squared-error' and tanhloss(k). "
-                "Other strings are Julia source, which needs engine='julia'"
-            )
-        if kind == "crossentropy":
-            return -(y * v.log_softmax(1)).sum(1, keepdim=True)
-        if kind == "density":
-            return -(run.flow_density if self.plan.kind == "flow" else run.mixture_density)(head, v, y)[:, None]
-        if kind == "contrast":
-            own, other = run.ratio(head, v.repeat(2, 1), torch.cat(y.chunk(2, dim=1))).chunk(2)
+        v = self._outputs(run, sets)
+        if objective.kind == "density":
+            return -self._density(run, v, y)[:, None]
+        if objective.kind == "contrast":
+            own, other = run.ratio(self.plan.head or {}, v.repeat(2, 1), torch.cat(y.chunk(2, dim=1))).chunk(2)
             return (F.softplus(-own) + F.softplus(other)) / 2
-        shift, gain, offset, linear, logistic, soft, _, _, level = table
-        if not objective.row("linear").all():
-            u = torch.addcmul(shift, gain, v)
-            v = torch.addcmul(offset, logistic, u.sigmoid())
-            if not objective.row("logistic").all():
-                v = v + linear * u + soft * F.softplus(u)
-        error = v - y
-        if kind == "quantile":
-            return error * ((error > 0).float() - level)
-        if kind == "tanh":
-            return (level * error.abs()).sum(1, keepdim=True).tanh()
-        return error.abs() if kind == "absolute" else error * error
+        return of_outputs(v, y, objective, table)
 
     def risk(self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int) -> NDArray:
         with torch.inference_mode(), in_float32(self.device):
             y, table = self._tensor(target), self._tensor(objective.table)
-            spans = self._spans(batch, batchsize)
+            spans = itertools.chain.from_iterable(self._steps(batch, batchsize))
             return _total([self._loss(self._still, sets, y[span], objective, table) for sets, span in spans])
 
     @torch.inference_mode(False)
     def train(
-        self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int, rate: float, seed: int
+        self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int, rule: Rule, seed: int
     ) -> NDArray:
         y, table = self._tensor(target), self._tensor(objective.table)
-        generator = torch.Generator(self.device).manual_seed(seed)
+        generator = torch.Generator(self._vector.device).manual_seed(seed)
         vector, losses = self._vector.detach().requires_grad_(), []
-        for sets, span in self._spans(batch, batchsize):
-            with torch.enable_grad(), in_float32(self.device):
-                loss = self._loss(Interpreter(self._views(vector), generator), sets, y[span], objective, table)
-                (gradient,) = torch.autograd.grad(loss.mean(), vector)
-            self._adam(gradient, rate)
-            losses.append(loss.detach())
+        with torch.enable_grad(), in_float32(self.device):
+            for pieces in self._steps(batch, batchsize):
+                count = sum(len(sets.m) for sets, _ in pieces)
+                for sets, span in pieces:
+                    loss = self._loss(Interpreter(self._views(vector), generator), sets, y[span], objective, table)
+                    (loss.sum() / (count * loss.shape[1])).backward()
+                    losses.append(loss.detach())
+                assert vector.grad is not None
+                self._vector -= self._tensor(rule(vector.grad.cpu().numpy()))
+                vector.grad = None
         self._weights_changed()
         return _total(losses)
-
-    def _adam(self, gradient: Tensor, rate: float) -> None:
-        self._steps += 1
-        first, second = self._moments
-        gradient *= CLIP / gradient.norm().clamp_(min=CLIP)
-        first.lerp_(gradient, 1 - BETA_1)
-        second.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)
-        root = (second / (1 - BETA_2**self._steps)).sqrt_().add_(EPSILON)
-        self._vector.addcdiv_(first, root, value=-rate / (1 - BETA_1**self._steps))
 
 
 def _total(losses: list[Tensor]) -> NDArray:

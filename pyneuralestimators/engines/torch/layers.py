@@ -26,7 +26,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "softplus": F.softplus,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
-    "abs2": lambda x: x * x,
+    "abs2": torch.square,
+    "logsquare": lambda x: x.square().log1p(),
 }
 CLAMP = 1.9
 """The limit of a coupling block's log scale, as upstream has it."""
@@ -38,7 +39,7 @@ class Interpreter:
 
     arrays: Sequence[Tensor]
     generator: torch.Generator | None = None
-    _flipped: dict[int, Tensor] = field(default_factory=dict)
+    _kernels: dict[int, Tensor] = field(default_factory=dict)
 
     def __call__(self, node: Node, x: Tensor) -> Tensor:
         y = getattr(self, node["type"])(node, x)
@@ -55,13 +56,33 @@ class Interpreter:
     def Dense(self, node: Node, x: Tensor) -> Tensor:
         return torch.addmm(self.arrays[node["bias"]], x, self.arrays[node["weight"]])
 
+    def Activation(self, node: Node, x: Tensor) -> Tensor:
+        return x.clone() if node["activation"] == "relu" else x
+
+    def Logarithms(self, node: Node, x: Tensor) -> Tensor:
+        positive, rest = x.split([node["count"], x.shape[1] - node["count"]], dim=1)
+        return torch.cat([(positive + 1e-4).log(), rest], dim=1)
+
     def Conv(self, node: Node, x: Tensor) -> Tensor:
-        if any(map(any, node["pad"])):
-            x = F.pad(x, [end for ends in node["pad"] for end in ends])
+        padding = [min(ends) for ends in node["pad"]]
+        if any(start != end for start, end in node["pad"]):
+            x = F.pad(x, [end - min(ends) for ends in node["pad"] for end in ends])
         bias = None if node["bias"] is None else self.arrays[node["bias"]]
-        if node["weight"] not in self._flipped:
-            self._flipped[node["weight"]] = _flipped(self.arrays[node["weight"]])
-        return _correlate(x, self._flipped[node["weight"]], bias, stride=node["stride"][::-1])
+        if node["weight"] not in self._kernels:
+            self._kernels[node["weight"]] = _as_kernel(self.arrays[node["weight"]])
+        return _correlate(x, self._kernels[node["weight"]], bias, node["stride"][::-1], padding[::-1])
+
+    def FillGaps(self, node: Node, x: Tensor) -> Tensor:
+        z, w = x.chunk(2, dim=1)
+        rank = x.ndim - 2
+        offsets = torch.meshgrid(*[torch.arange(-3.0, 4.0, dtype=x.dtype, device=x.device)] * rank, indexing="ij")
+        kernel = (1.5 * (1 - torch.stack(offsets).norm(dim=0))).exp().expand(x.shape[1], 1, *[7] * rank)
+        total, count = _correlate(x, kernel, None, [1] * rank, [3] * rank, groups=x.shape[1]).chunk(2, dim=1)
+        z = z + (1 - w) * total / (count + 0.02)
+        return torch.cat([z + (1 - w) * self(node["layer"], torch.cat([z, w], dim=1)), w], dim=1)
+
+    def Observed(self, node: Node, x: Tensor) -> Tensor:
+        return self(node["layer"], x) * x.detach().chunk(2, dim=1)[1].mean(dim=1, keepdim=True)
 
     def NormalisedConv(self, node: Node, x: Tensor) -> Tensor:
         N, _, *grid = x.shape
@@ -70,7 +91,8 @@ class Interpreter:
         kernel = weight.exp() * (torch.arange(weight[0].numel(), device=x.device) != weight[0].numel() // 2).view_as(
             weight[0]
         )
-        total, count = (_correlate(part, _flipped(kernel), None, padding="same") for part in (z, w))
+        kernel, padding = _as_kernel(kernel), [size // 2 for size in weight.shape[2:]]
+        total, count = (_correlate(part, kernel, None, [1] * len(grid), padding) for part in (z, w))
         residual = z - total / (count + self.arrays[node["bias"]].exp().view(-1, *[1] * len(grid)))
         return (residual * residual * (w * count / (count + 1))).reshape(N, -1, *grid)
 
@@ -81,7 +103,8 @@ class Interpreter:
         return getattr(F, f"avg_pool{x.ndim - 2}d")(x, node["kernel"][::-1], node["stride"][::-1])
 
     def GlobalMeanPool(self, node: Node, x: Tensor) -> Tensor:
-        return x.mean(dim=tuple(range(2, x.ndim)), keepdim=True)
+        # The gradient of a sum is a view, and that of a mean is a new array.
+        return x.sum(dim=tuple(range(2, x.ndim)), keepdim=True) / math.prod(x.shape[2:])
 
     def GlobalMaxPool(self, node: Node, x: Tensor) -> Tensor:
         return x.amax(dim=tuple(range(2, x.ndim)), keepdim=True)
@@ -110,7 +133,7 @@ class Interpreter:
         y, how = self(node["psi"], x), node["aggregate"]
         if equal:
             y = y.view(len(m), -1, y.shape[1])
-            y = y.amax(1) if how == "maximum" else y.sum(1) if how == "sum" else y.mean(1)
+            y = y.amax(1) if how == "maximum" else y.sum(1) / (1 if how == "sum" else y.shape[1])
         else:
             owner = torch.repeat_interleave(m, output_size=len(y))[:, None].expand_as(y)
             empty = y.new_zeros(len(m), y.shape[1])
@@ -166,13 +189,28 @@ class Interpreter:
         return u
 
 
-def _flipped(kernel: Tensor) -> Tensor:
-    """Flux has true convolutions, and torch has cross-correlations."""
-    return kernel.flip(tuple(range(2, kernel.ndim)))
+def _as_kernel(weight: Tensor) -> Tensor:
+    """Flux has true convolutions, and torch has cross-correlations.
+
+    On the CPU these are several times as quick with the channels last in memory, and a result follows its kernel.
+    """
+    kernel = weight.flip(tuple(range(2, weight.ndim)))
+    if kernel.ndim == 3:
+        kernel = kernel.unsqueeze(2)
+    if kernel.is_cpu:
+        return kernel.clone(memory_format=torch.channels_last if kernel.ndim == 4 else torch.channels_last_3d)
+    return kernel
 
 
-def _correlate(x: Tensor, kernel: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
-    return getattr(F, f"conv{x.ndim - 2}d")(x, kernel, bias, **options)
+def _correlate(
+    x: Tensor, kernel: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Sequence[int], groups: int = 1
+) -> Tensor:
+    """A series is taken as a grid of one row, since ``conv1d`` would put its channels first again."""
+    if x.ndim == 3:
+        kernel = kernel.unsqueeze(2) if kernel.ndim == 3 else kernel
+        return F.conv2d(x.unsqueeze(2), kernel, bias, (1, *stride), (0, *padding), groups=groups).squeeze(2)
+    convolve = F.conv2d if x.ndim == 4 else F.conv3d
+    return convolve(x, kernel, bias, tuple(stride), tuple(padding), groups=groups)
 
 
 def _normal(x: Tensor) -> Tensor:

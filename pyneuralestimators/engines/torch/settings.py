@@ -18,6 +18,16 @@ def has_cuda() -> bool:
 
 
 @contextlib.contextmanager
+def threads(most: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    with contextlib.ExitStack() as restore:
+        if before > most:
+            restore.callback(torch.set_num_threads, before)
+            torch.set_num_threads(most)
+        yield
+
+
+@contextlib.contextmanager
 def in_float32(device: str) -> Iterator[None]:
     """Full precision, whatever autocast or ``set_float32_matmul_precision`` says, by algorithms that repeat."""
     with contextlib.ExitStack() as restore:

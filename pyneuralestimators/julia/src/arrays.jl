@@ -66,9 +66,13 @@ function fill_from!(list::Vector{Any}, values::Vector{Float32})
     end
 end
 
-"Copy a numpy array, with its axes reversed. `address` points to its data's address, its rank, and its shape."
-function fetch_array(::Type{T}, address::Int) where {T}
-    header = Ptr{Int}(address)
-    shape = Int[unsafe_load(header, 2 + axis) for axis in unsafe_load(header, 2):-1:1]
-    return reshape(copy(unsafe_wrap(Vector{T}, Ptr{T}(unsafe_load(header, 1)), prod(shape))), shape...)
+"That of a numpy array, reversed. `address` points to its data's address, its rank, and its shape."
+numpy_shape(address::Int) = Int[unsafe_load(Ptr{Int}(address), 2 + axis) for axis in unsafe_load(Ptr{Int}(address), 2):-1:1]
+
+"The values of a numpy array in place, which are valid only until the call returns."
+function numpy_memory(::Type{T}, address::Int) where {T}
+    return unsafe_wrap(Vector{T}, Ptr{T}(unsafe_load(Ptr{Int}(address))), prod(numpy_shape(address)))
 end
+
+"Copy a numpy array, with its axes reversed."
+fetch_array(::Type{T}, address::Int) where {T} = reshape(copy(numpy_memory(T, address)), numpy_shape(address)...)

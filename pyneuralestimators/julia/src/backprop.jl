@@ -12,8 +12,9 @@ mutable struct Tape
     gradients::IdDict{Any, Any}
     buffers::Vector{Vector{Float32}}
     used::Int
+    patches::Dict{Any, Matrix{Int32}}  # from `patch_sources`
 end
-Tape() = Tape(IdDict(), [], 0)
+Tape() = Tape(IdDict(), [], 0, Dict())
 
 "Begin a pass. The arrays that the last one was given are no longer valid."
 rewind!(tape::Tape) = (tape.used = 0; tape)
@@ -78,10 +79,13 @@ function forward(@nospecialize(layer), @nospecialize(x), tape::Tape)
     end
     joins(layer) && return reduce(vcat, Any[forward(part, x, tape) for part in children(layer.layers)])
     layer isa DeepSet && return forward(layer.ϕ, with_inputs(layer, pooled(layer, x, tape), x), tape)
+    layer isa Union{FillGaps, Observed} && return around(forward_only, layer, x, tape, false)[1]
     layer isa Dense && x isa AbstractMatrix{Float32} && return rule(layer, x, tape, false)[1]
-    layer isa GlobalMeanPool && return rule(layer, x, tape, false)[1]  # NNlib's compiles for each size of grid.
+    layer isa Union{Conv, Activation, GlobalMeanPool} && return rule(layer, x, tape, false)[1]
     return layer(x)
 end
+
+forward_only(@nospecialize(layer), @nospecialize(x), tape::Tape, ::Bool) = forward(layer, x, tape), nothing
 
 pooled(layer::DeepSet, data::Packed, tape::Tape) = pool(layer.a.a, forward(layer.ψ, data.rows, tape), data.m, tape)[1]
 
@@ -89,6 +93,7 @@ function backprop(@nospecialize(layer), @nospecialize(x), tape::Tape, need::Bool
     layer isa Chain && return through(children(layer.layers), x, tape, need)
     joins(layer) && return beside(children(layer.layers), x, tape, need)
     layer isa DeepSet && return deepset(layer, x, tape)
+    layer isa Union{FillGaps, Observed} && return around(backprop, layer, x, tape, need)
     return rule(layer, x, tape, need)
 end
 
@@ -107,9 +112,11 @@ function beside(layers::Vector{Any}, @nospecialize(x), tape::Tape, need::Bool)
     return reduce(vcat, outputs), function (dy)
         rows = spans(Int[size(y, 1) for y in outputs])
         dxs = Any[result[2](copy(selectdim(dy, 1, span))) for (result, span) in zip(results, rows)]
-        return need ? sum(dxs) : nothing
+        return need ? reduce(add_to!, dxs) : nothing
     end
 end
+
+add_to!(total, x) = total .+= x
 
 function deepset(layer::DeepSet, data::Packed, tape::Tape)
     y, back_ψ = backprop(layer.ψ, data.rows, tape, false)

@@ -3,32 +3,22 @@
 "The logarithm of a mean, as the aggregation function of a `DeepSet`."
 logmean(x; dims) = log.(mean(x; dims) .+ 1.0f-4)
 
-"See `nn.NormalisedConv` in the Python package."
-struct NormalisedConv{W, B}
-    weight::W
-    bias::B
-end
-NormalisedConv(kernel::Tuple, n::Int) = NormalisedConv(zeros(Float32, kernel..., 1, n), zeros(Float32, n))
-Flux.@layer NormalisedConv
+"An activation: `log(1 + x²)`."
+logsquare(x) = log1p(abs2(x))
 
-"The data, their mask, the kernel, the constant, and the dimensions of the convolution."
-function unpack(layer::NormalisedConv, x::AbstractArray{T, N}) where {T, N}
-    grid, C = size(x)[1:(N - 2)], size(x, N - 1) ÷ 2
-    z, w = (reshape(copy(selectdim(x, N - 1, part)), grid..., 1, :) for part in (1:C, (C + 1):(2C)))
-    window = size(layer.weight)[1:(N - 2)]
-    offcentre = Zygote.@ignore reshape(1:prod(window), window) .!= (prod(window) + 1) ÷ 2
-    kernel = exp.(layer.weight) .* Zygote.@ignore(like(x, Float32.(offcentre)))
-    dims = NNlib.DenseConvDims(z, kernel; padding = window .÷ 2)
-    return z, w, kernel, reshape(exp.(layer.bias), map(one, grid)..., :), dims
+"See `nn.Activation` in the Python package."
+struct Activation{F}
+    σ::F
 end
+(layer::Activation)(x) = layer.σ.(x)
+Flux.@layer Activation
 
-contrast(z, w, total, count, c) = (z - total / (count + c))^2 * w * count / (count + 1)
-
-function (layer::NormalisedConv)(x::AbstractArray{T, N}) where {T, N}
-    z, w, kernel, c, dims = unpack(layer, x)
-    y = contrast.(z, w, conv(z, kernel, dims), conv(w, kernel, dims), c)
-    return reshape(y, size(x)[1:(N - 2)]..., :, size(x, N))
+"See `nn.Logarithms` in the Python package."
+struct Logarithms
+    count::Int
 end
+(layer::Logarithms)(x) = vcat(log.(x[1:(layer.count), :] .+ 1.0f-4), x[(layer.count + 1):end, :])
+Flux.@layer Logarithms
 
 "`values` on the device of `x`."
 like(::Array, values) = values

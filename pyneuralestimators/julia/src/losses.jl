@@ -7,8 +7,8 @@ struct Objective{kind, V, F}
     linear::V
     logistic::V
     soft::V
-    mean::V
     sd::V
+    rate::V
     level::V
     source::F
 end
@@ -22,9 +22,16 @@ squash(u, linear, logistic, soft) = linear * u + logistic * sigmoid(u) + soft * 
 link(o::Objective, v) = o.offset .+ squash.(o.shift .+ o.gain .* v, o.linear, o.logistic, o.soft)
 by_output(losses) = vec(mean(losses; dims = 2))
 
+"The target of a point estimator has two halves: what the link is to give, and the parameters in their own units."
+errors(o::Objective, v, y) = link(o, v) .- y[1:length(o.sd), :]
+truth(o::Objective, y) = y[(length(o.sd) + 1):end, :]
+
+miss(e, θ, sd, rate) = sd * e + θ * expm1(rate * e)
+deviance(e, rate) = rate > 0 ? 2 * (expm1(-rate * e) + rate * e) / rate^2 : e * e
+
 # `head` is the estimator without its summary network, and `t` the summaries.
-loss(o::Objective{:absolute}, head, t, y) = Flux.mae(link(o, head(t)), y; agg = by_output)
-loss(o::Objective{:squared}, head, t, y) = Flux.mse(link(o, head(t)), y; agg = by_output)
+loss(o::Objective{:absolute}, head, t, y) = by_output(abs.(errors(o, head(t), y)))
+loss(o::Objective{:squared}, head, t, y) = by_output(deviance.(errors(o, head(t), y), o.rate))
 loss(::Objective{:crossentropy}, head, t, y) = Flux.logitcrossentropy(head(t), y; agg = by_output)
 loss(::Objective{:density}, head, t, y) = -by_output(logdensity(head, head.q, y, t))
 
@@ -41,7 +48,8 @@ function logdensity(head, q::GaussianMixture, θ, t)
     return logsumexp(logsoftmax(weights.layers[1](hidden)) .+ dropdims(sum(normal; dims = 1); dims = 1); dims = 1)
 end
 
-loss(o::Objective{:tanh}, head, t, y) = by_output(tanh.(sum(o.level .* abs.(link(o, head(t)) .- y); dims = 1)))
+misses(o::Objective, v, y) = miss.(errors(o, v, y), truth(o, y), o.sd, o.rate)
+loss(o::Objective{:tanh}, head, t, y) = by_output(tanh.(sum(o.level .* abs.(misses(o, head(t), y)); dims = 1)))
 
 # Upstream's quantileloss misreads a batch that has as many data sets as there are levels.
 function loss(o::Objective{:quantile}, head, t, y)
@@ -55,7 +63,7 @@ function loss(::Objective{:contrast}, head, t, y)
 end
 
 function loss(o::Objective{:source}, head, t, y)
-    value = o.source(o.mean .+ o.sd .* link(o, head(t)), o.mean .+ o.sd .* y)
+    value = o.source(truth(o, y) .+ misses(o, head(t), y), truth(o, y))
     value isa Real || error("the loss must return one number, such as a mean; got a $(typeof(value))")
     return [value]
 end
@@ -68,8 +76,8 @@ end
 
 differentiate(o::Objective, head, t, y, factor::Float64) = differentiate_by_zygote(o, head, t, y, factor)
 
-# Point estimators and classifiers do without Zygote, and so start at once.
-const Plain = Union{Objective{:absolute}, Objective{:squared}, Objective{:tanh}, Objective{:crossentropy}}
+# Point estimators, classifiers and the default posterior do without Zygote, and so start at once.
+const Plain = Union{(Objective{kind} for kind in (:absolute, :squared, :tanh, :crossentropy, :gaussians))...}
 
 function differentiate(o::Plain, ::typeof(identity), t, y, factor::Float64)
     losses = loss(o, identity, t, y)
@@ -81,11 +89,14 @@ function link_slope(o::Objective, v)
     return @. o.gain * (o.linear + o.logistic * s * (1 - s) + o.soft * s)
 end
 
-slope(o::Objective{:absolute}, v, y) = sign.(link(o, v) .- y) .* link_slope(o, v)
-slope(o::Objective{:squared}, v, y) = 2 .* (link(o, v) .- y) .* link_slope(o, v)
+deviance_slope(e, rate) = rate > 0 ? -2 * expm1(-rate * e) / rate : 2 * e
+
+slope(o::Objective{:absolute}, v, y) = sign.(errors(o, v, y)) .* link_slope(o, v)
+slope(o::Objective{:squared}, v, y) = deviance_slope.(errors(o, v, y), o.rate) .* link_slope(o, v)
 slope(::Objective{:crossentropy}, v, y) = softmax(v) .- y
 
 function slope(o::Objective{:tanh}, v, y)
-    error = link(o, v) .- y
-    return (1 .- tanh.(sum(o.level .* abs.(error); dims = 1)) .^ 2) .* o.level .* sign.(error) .* link_slope(o, v)
+    off = misses(o, v, y)
+    outer = 1 .- tanh.(sum(o.level .* abs.(off); dims = 1)) .^ 2
+    return outer .* o.level .* sign.(off) .* (o.sd .+ o.rate .* (truth(o, y) .+ off)) .* link_slope(o, v)
 end

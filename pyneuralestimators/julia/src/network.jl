@@ -1,4 +1,4 @@
-# The engine interface: see `engines.base.Network` in the Python package.
+# The engine interface: see `engines.base.Trainable` in the Python package.
 
 mutable struct Network
     estimator::Any
@@ -7,8 +7,8 @@ mutable struct Network
     device::Any
     arrays::Vector{Any}
     trained::Vector{Any}
+    places::Vector{UnitRange{Int}}  # those of the trained arrays in a gradient
     generators::Vector{Any}
-    adam::Any
     tape::Tape
     deepset::Bool
     fast::Bool          # whether it takes the steps of backprop.jl, and not those of whole.jl
@@ -20,7 +20,7 @@ end
 "`fast` allows the fast steps, which are taken only if the whole network is known to them."
 function Network(@nospecialize(estimator), @nospecialize(device), fast::Bool)
     fast = fast && is_known(estimator)
-    separable = fast && device === identity && !holds(estimator, BatchNorm)
+    separable = fast && !holds(estimator, BatchNorm)
     leave_training_mode!(estimator)
     estimator, stored = on_device(device, estimator, arrays(estimator))
     if !(estimator isa PointEstimator)
@@ -36,11 +36,18 @@ function Network(@nospecialize(estimator), @nospecialize(device), fast::Bool)
         trained = Base.inferencebarrier(trainables)(estimator, stored)
     end
     generators = filter!(part -> part isa Random.AbstractRNG && part !== Random.default_rng(), parts(estimator))
-    adam = Optimisers.init(Optimisers.Adam(), device(zeros(Float32, sum(length, trained; init = 0))))
+    places = places_of(trained, stored)
     deepset, world = holds(body, DeepSet), Base.get_world_counter()
     return Network(
-        estimator, body, head, device, stored, trained, generators, adam, Tape(), deepset, fast, separable, Dict(), world
+        estimator, body, head, device, stored, trained, places, generators, Tape(), deepset, fast, separable, Dict(), world
     )
+end
+
+"A gradient is laid out as the `stored` arrays are. Any trained array that only wraps one of those follows them."
+function places_of(trained::Vector{Any}, stored::Vector{Any})
+    all_arrays = vcat(stored, filter(array -> !any(own -> own === array, stored), trained))
+    place = IdDict{Any, UnitRange{Int}}(zip(all_arrays, spans(Int[length(array) for array in all_arrays])))
+    return UnitRange{Int}[place[array] for array in trained]
 end
 
 "A layer that was made with `active = true` would train while it is evaluated. Upstream's `estimate` resets it too."
@@ -53,14 +60,8 @@ end
 is_fast(net::Network) = net.fast
 weights(net::Network) = flattened(net.arrays)
 set_weights!(net::Network, address::Int) = fill_from!(net.arrays, fetch_array(Float32, address))
-optimiser(net::Network) = Float32[Array(net.adam[1]); Array(net.adam[2]); net.adam[3]...]
-
-function set_optimiser!(net::Network, address::Int)
-    state = fetch_array(Float32, address)
-    fill_from!(Any[net.adam[1], net.adam[2]], state[1:(end - 2)])
-    net.adam = (net.adam[1], net.adam[2], (state[end - 1], state[end]))
-    return nothing
-end
+is_separable(net::Network) = net.separable
+gradient_size(net::Network) = max(sum(length, net.arrays; init = 0), maximum(last, net.places; init = 0))
 
 function packed(net::Network, rows::Int, m::Int, X::Int)
     return Packed(net.device(fetch_array(Float32, rows)), fetch_array(Int, m), net.device(fetch_array(Float32, X)))
@@ -115,6 +116,11 @@ function conditional(net::Network, summaries::Int, values::Int)
     return Array{Float32}(Base.invoke_in_world(net.world, head_outputs, net.head, t, x))
 end
 
+function density(net::Network, summaries::Int, values::Int)
+    t, θ = net.device(fetch_array(Float32, summaries)), net.device(fetch_array(Float32, values))
+    return vec(Array{Float32}(Base.invoke_in_world(net.world, logdensity, net.head, net.head.q, θ, t)))
+end
+
 "Data on the device, with the loss that has been summed over them so far."
 mutable struct Block
     data::Packed
@@ -135,31 +141,17 @@ end
 
 total(b::Block) = Vector{Float64}(Array(b.total))
 
-"""
-The data sets `first + 1` to `last`, whose rows follow the row `start`, in pieces. Each piece is data and targets.
-
-On the CPU a large batch is cut up, so that its activations stay in the cache. That needs a loss that is a mean over
-data sets, and a network that treats each alone.
-"""
-function pieces(net::Network, b::Block, first::Int, last::Int, start::Int)
-    rows, m = b.data.rows, b.data.m
-    cells = prod(size(rows)[1:(end - 2)]; init = 1)
-    limit = net.separable && isnothing(b.objective.source) ? (cells == 1 ? 2^11 : 2^14 ÷ cells) : typemax(Int)
-    result, count = Any[], 0
-    for k in (first + 1):last
-        count += m[k]
-        count >= limit || k == last || continue
-        sets = (first + 1):k
-        push!(result, (Packed(columns(rows, (start + 1):(start + count)), m[sets], b.data.X[:, sets]), b.target[:, sets]))
-        first, start, count = k, start + count, 0
-    end
-    return result
+"The data sets `first + 1` to `last`, whose rows follow the row `start`, and their targets."
+function piece(b::Block, first::Int, last::Int, start::Int)
+    sets = (first + 1):last
+    m = b.data.m[sets]
+    return Packed(columns(b.data.rows, start .+ (1:sum(m))), m, b.data.X[:, sets]), b.target[:, sets]
 end
 
-function risk!(net::Network, b::Block, first::Int, last::Int, start::Int)
-    for (data, y) in pieces(net, b, first, last, start)
-        b.total = b.total .+ loss(b.objective, net.head, through_body(net, net.body, data), y) .* size(y, 2)
-    end
+function add_risk!(net::Network, b::Block, first::Int, last::Int, start::Int)
+    data, y = piece(b, first, last, start)
+    b.total = b.total .+ loss(b.objective, net.head, through_body(net, net.body, data), y) .* size(y, 2)
+    return nothing
 end
 
 "Run `f` on the stream `rng` in place of the default one, which is what Flux's layers draw from."
@@ -174,35 +166,32 @@ function with_rng(f, rng::Random.Xoshiro)
     end
 end
 
-function step!(net::Network, b::Block, first::Int, last::Int, start::Int, rate::Float64, factor::Float64, clip::Float64)
-    empty!(net.tape.gradients)
-    with_rng(b.rng) do
-        for (data, y) in pieces(net, b, first, last, start)
-            add_gradient! = net.fast ? fast_gradient! : Base.inferencebarrier(whole_gradient!)
-            share = factor * size(y, 2) / (last - first)
-            losses = add_gradient!(net.tape, net.body, net.head, b.objective, input(net, data), y, share)
-            b.total = b.total .+ losses .* size(y, 2)
-        end
+"Add to the tape `factor` times the gradient of the loss, summed over a piece."
+function add_gradient!(net::Network, b::Block, first::Int, last::Int, start::Int, factor::Float64)
+    data, y = piece(b, first, last, start)
+    find! = net.fast ? fast_gradient! : Base.inferencebarrier(whole_gradient!)
+    losses = with_rng(b.rng) do
+        find!(net.tape, net.body, net.head, b.objective, input(net, data), y, factor * size(y, 2))
     end
-    update!(net, rate, Float32(clip))
+    b.total = b.total .+ losses .* size(y, 2)
     return nothing
 end
 
-function update!(net::Network, rate::Float64, clip::Float32)
-    gradient, runs = zero(net.adam[1]), spans(Int[length(array) for array in net.trained])
-    for (array, run) in zip(net.trained, runs)
-        haskey(net.tape.gradients, array) && copyto!(gradient, first(run), net.tape.gradients[array], 1, length(run))
+"Move the gradient from the tape to the numpy vector of zeros at `address`."
+function take_gradient!(net::Network, address::Int)
+    gradient = numpy_memory(Float32, address)
+    for (array, place) in zip(net.trained, net.places)
+        haskey(net.tape.gradients, array) && copyto!(gradient, first(place), net.tape.gradients[array], 1, length(place))
     end
-    net.adam, change = adam!(net.adam, gradient, rate, clip)
-    for (array, run) in zip(net.trained, runs)
-        subtract!(array, change, run)
+    empty!(net.tape.gradients)
+    return nothing
+end
+
+function subtract!(net::Network, address::Int)
+    change = net.device(numpy_memory(Float32, address))
+    for (array, place) in zip(net.trained, net.places)
+        subtract!(array, change, place)
     end
 end
 
-function adam!(state, gradient, rate::Float64, clip::Float32)
-    gradient .*= clip ./ max.(sqrt.(sum(abs2, gradient; dims = 1)), clip)  # An array, so a GPU need not wait.
-    state, change = Optimisers.apply!(Optimisers.Adam(rate), state, gradient, gradient)
-    return state, Broadcast.materialize(change)
-end
-
-subtract!(array, change, run) = (vec(array) .-= view(change, run); nothing)
+subtract!(array, change, place) = (vec(array) .-= view(change, place); nothing)

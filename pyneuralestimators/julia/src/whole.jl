@@ -4,13 +4,13 @@
 const KNOWN_TYPES = Union{
     PointEstimator, IntervalEstimator, QuantileEstimator, PosteriorEstimator, RatioEstimator,
     GaussianMixture, NormalisingFlow, CouplingLayer, AffineCouplingBlock, ActNorm, Permutation, Compress,
-    Chain, Parallel, SkipConnection, Dense, NormalisedConv, Flux.Scale, BatchNorm, LayerNorm, Dropout,
-    MaxPool, MeanPool, GlobalMeanPool, GlobalMaxPool,
+    Chain, Parallel, SkipConnection, Dense, Flux.Scale, BatchNorm, LayerNorm, Dropout,
+    MaxPool, MeanPool, GlobalMeanPool, GlobalMaxPool, Activation, Logarithms, NormalisedConv, FillGaps, Observed,
     Array{Float32}, Vector{Int}, Tuple, NamedTuple, Number, Symbol, Nothing, Colon, Random.TaskLocalRNG,
 }
 const AGGREGATIONS = (mean, sum, maximum, logmean)
 const KNOWN_FUNCTIONS = Base.IdSet{Any}([
-    identity, relu, leakyrelu, elu, gelu, swish, softplus, sigmoid, tanh, abs2, softmax, Flux.flatten, vcat, +,
+    identity, relu, leakyrelu, elu, gelu, swish, softplus, sigmoid, tanh, abs2, logsquare, softmax, Flux.flatten, vcat, +,
     samplesize, logsamplesize, invsqrtsamplesize, samplecovariance, samplecorrelation, AGGREGATIONS...,
 ])
 const Aggregator = NeuralEstimators.ElementwiseAggregator  # What a DeepSet wraps its aggregation in. It has no public name.
