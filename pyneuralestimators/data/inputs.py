@@ -35,6 +35,8 @@ class Prepared:
     """The rows of the batch on the scale that all data sets share, with NaN in the gaps and no masks."""
     ties: NDArray[np.float64] | None
     """As in ``Sets``."""
+    uncompressed: NDArray
+    """``values`` without any ``asinh``, which would hide how far out an absurd one lies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,7 @@ class Inputs:
             return self
         encoded = [self._encoded(self.for_training(sets, rng)) for sets in sample]
         rows = to_engine(np.concatenate([sets.rows for sets in encoded]), self.ndim)
-        values = tempering.drawn_values(rows, np.concatenate([sets.m for sets in encoded]), rng)
+        values = tempering.some_values(rows, np.concatenate([sets.m for sets in encoded]))
         knees = tempering.knees(values)
         floors = tempering.floors(tempering.compressed(values, knees, axis=0)) if each_set else None
         return replace(self, knees=knees, floors=floors)
@@ -150,7 +152,10 @@ class Inputs:
         conditions[:, 0] = sets.m
         conditions[:, 1] = encoded.missing
         conditions[:, 2:] = sets.X
-        return Prepared(Batch(self._finished(shown), encoded.m, extra), conditions, scaled, encoded.ties)
+        uncompressed = scaled
+        if self.knees:
+            uncompressed = np.where(self.knees.gain.reshape(centre.shape) > 0, np.sinh(rows), scaled)
+        return Prepared(Batch(self._finished(shown), encoded.m, extra), conditions, scaled, encoded.ties, uncompressed)
 
     def _laid_out(self, encoded: Sets) -> tuple[NDArray, NDArray | None, NDArray]:
         """The rows in the engine's layout; those of each data set standardised, if they are to be; and all else."""

@@ -6,6 +6,7 @@ differs greatly from one data set to the next, each is standardised by its own, 
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,14 +22,15 @@ FEWEST = 8
 """With fewer values of a channel than this, a data set has no level and spread of its own."""
 
 
-def drawn_values(rows: NDArray, m: NDArray, rng: np.random.Generator) -> NDArray:
+def some_values(rows: NDArray, m: NDArray) -> NDArray:
     """``(channels, sets, n)``: some values of some of the data sets, whose ``rows`` have their channels on axis 1."""
     channels, grid = rows.shape[1], rows.shape[2:]
-    n = int(min(np.median(m) * np.prod(grid), 100))
-    count = min(len(m), 1000, max(2**20 // (n * channels), 50))
-    starts = (np.cumsum(m) - m)[:count, None]
-    cells = [rng.integers(size, size=(count, n)) for size in grid]
-    return np.moveaxis(rows[starts + rng.integers(m[:count, None], size=(count, n)), :, *cells], 2, 0)
+    sizes = m * math.prod(grid)
+    n = int(min(np.median(sizes), 101))
+    chosen = np.flatnonzero(sizes >= n)[: np.clip(2**20 // (n * channels), 50, 1000)]
+    places = np.arange(n) * sizes[chosen, None] // n
+    replicates, *cells = np.unravel_index(places, (m.max(), *grid))
+    return np.moveaxis(rows[(np.cumsum(m) - m)[chosen, None] + replicates, :, *cells], 2, 0)
 
 
 class _Channel(NamedTuple):
@@ -67,7 +69,7 @@ def _quantile(values: NDArray, level: float) -> NDArray:
 
 
 def knees(values: NDArray) -> Affine | None:
-    """From ``drawn_values``, the scale on which ``asinh`` is to act. A channel that needs none has a gain of zero."""
+    """From ``some_values``, the scale on which ``asinh`` is to act. A channel that needs none has a gain of zero."""
     centre, gain = np.zeros((2, len(values)))
     for j, own in enumerate(values):
         seen = own[~np.isnan(own)]
@@ -89,7 +91,7 @@ def compressed(rows: NDArray, knees: Affine | None, axis: int = 1) -> NDArray:
 
 
 def floors(values: NDArray) -> NDArray[np.float64] | None:
-    """From ``drawn_values``, the least spread to divide each channel by, if data sets are to be standardised."""
+    """From ``some_values``, the least spread to divide each channel by, if data sets are to be standardised."""
     channels = [_Channel.of(own) for own in values]
     if not any(channel.sets_differ for channel in channels):
         return None

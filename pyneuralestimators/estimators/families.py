@@ -155,7 +155,9 @@ class NormalisingFlow(Family):
 
     def head(self, d: int, summaries: int, slots: Slots) -> Node:
         if d == 1:
-            raise ValueError("a NormalisingFlow of one parameter can only be Gaussian; use q=GaussianMixture()")
+            raise ValueError(
+                "a NormalisingFlow of one parameter can only be Gaussian; use the default q, or q='GaussianMixture'"
+            )
 
         def block(given: int, outputs: int) -> Node:
             network = perceptron(outputs, self.width, 2)

@@ -13,7 +13,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Event
 from typing import TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ..engines.base import Trainable
@@ -39,7 +38,6 @@ class Cores:
     def __enter__(self) -> Cores:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._stack.enter_context(_blas_threads(max(cores // 2, 1)))
-        _keep_freed_memory()
         if self._network.runs_beside_python:
             self._worker = self._stack.enter_context(ThreadPoolExecutor(1, "training"))
             threads = self._network.threads(max(cores - cores // 2, 1))
@@ -89,11 +87,3 @@ def _blas_threads(most: int) -> Iterator[None]:
     ]
     with controller.select(filepath=too_many).limit(limits=most):
         yield
-
-
-def _keep_freed_memory() -> None:
-    """Spare each step the page faults of fresh memory, which take a fifth of its time.
-
-    glibc keeps free memory up to twice the largest block below 32 MiB that was ever freed: see mallopt(3).
-    """
-    np.empty(31 * 2**20, np.uint8)

@@ -42,6 +42,7 @@ class TrainingRun:
         self.start = initialised(given, feed.reader.inputs, sample, settings.seed, standardise)
         if standardise and not given.fit and given.takes_baseline:
             self.start = with_baseline(self.start, sample, feed, settings.seed)
+        self.start.objective(settings.loss)  # A bad loss is refused before an engine starts.
         self.digest = Digest() if folder else None
 
         theta, conditions, summaries = self._survey()
@@ -170,4 +171,4 @@ def _shown(trainer: Trainer, steps: Iterator[float]) -> Iterator[float]:
             yield done
     risk = trainer.progress.history[trainer.best_epoch, 1]
     best = f"The best network is that of epoch {trainer.best_epoch}, with a validation risk of {risk:.4g}."
-    print(trainer.reason_to_stop, best)
+    print(f"{trainer.reason_to_stop} {best}" if trainer.epoch != trainer.settings.epochs else best)

@@ -101,7 +101,7 @@ class Trainer:
     def reason_to_stop(self) -> str | None:
         settings, now = self.settings, self.progress
         if self.epoch >= settings.last_epoch:
-            return "The last epoch has ended."
+            return f"Stopping at the limit of {settings.last_epoch} epochs; to go on, train the result again."
         if self.epoch >= self.best_epoch + settings.stopping_epochs:
             return f"No gain in {settings.stopping_epochs} epochs, so stopping."
         if now.errors is not None and has_levelled(now.errors, self.optimiser.count):

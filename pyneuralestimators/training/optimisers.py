@@ -27,6 +27,7 @@ LARGE = 500_000
 """A network with more weights than this takes Adam by default, since rotating them would outlast its gradient."""
 REFRESH = 20
 """The most steps between one basis and the next."""
+RAMP = 1e-2
 
 
 class Adam:
@@ -109,17 +110,17 @@ class Soap(Adam):
         return super()._arrays() + [array for stack in self.stacks for array in stack.arrays()]
 
     def _change(self, gradient: Vector, rate: float) -> Vector:
-        steps = self.count
-        is_due = steps % min(1 + steps // 8, REFRESH) == 0
-        for stack in self.stacks:
-            own = gradient.take(stack.places)
+        gradients = [gradient.take(stack.places) for stack in self.stacks]
+        for stack, own in zip(self.stacks, gradients, strict=True):
+            gradient[stack.places] = stack.into_basis(own)
+        change = super()._change(gradient, rate)
+
+        is_due = self.count % min(1 + self.count // 8, REFRESH) == 0
+        for stack, own in zip(self.stacks, gradients, strict=True):
+            change[stack.places] = stack.out_of_basis(change.take(stack.places))
             stack.record(own, self.beta_2)
             if is_due:
                 stack.turn(self.first, self.second)
-            gradient[stack.places] = stack.into_basis(own)
-        change = super()._change(gradient, rate)
-        for stack in self.stacks:
-            change[stack.places] = stack.out_of_basis(change.take(stack.places))
         return change
 
 
@@ -156,7 +157,10 @@ class _Stack:
         overlaps = {}
         for axis, product in self.products.items():
             product[np.abs(product) < 1e-25] = 0
-            basis = np.linalg.eigh(product).eigenvectors
+            # A slight ramp decides among directions that no gradient has had, which rounding would otherwise do.
+            ramp = np.diag(np.linspace(0, RAMP, product.shape[1], dtype=np.float32))
+            size = product.diagonal(axis1=1, axis2=2).mean(axis=1)
+            basis = np.linalg.eigh(product + size[:, None, None] * ramp).eigenvectors
             overlaps[axis] = self.bases[axis].mT @ basis
             self.bases[axis][...] = basis
         first[self.places] = _rotated(first.take(self.places), overlaps)

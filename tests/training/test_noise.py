@@ -67,7 +67,7 @@ def test_no_block_repeats_the_noise_of_another():
 def test_such_a_simulator_resumes(engine, tmp_path):
     def failing(K):
         calls.append(K)
-        if len(calls) == 20:
+        if len(calls) == 36:
             raise KeyboardInterrupt
         return NOISE["scipy"](K)
 

@@ -18,7 +18,7 @@ from ...nn.base import holds
 from ..base import Objective, Plan, Rule
 from .layers import Interpreter
 from .losses import of_outputs
-from .settings import has_cuda, in_float32, threads
+from .settings import has_cuda, in_float32, keep_freed_memory, threads
 
 PIECE = {"cpu": (2**13, 2**15), "cuda": (2**20, 2**23)}
 """The most vectors, or cells of grids, that go through the network at once in training."""
@@ -50,6 +50,7 @@ class TorchNetwork:
         self.plan, self.device = plan, "cuda" if cuda else "cpu"
         self._vector = torch.from_numpy(weights.copy()).to(self.device)
         self.size = len(weights)
+        keep_freed_memory()
         self._separable = not holds(plan.summary, "BatchNorm")
         self._weights_changed()
 
