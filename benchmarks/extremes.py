@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from common import header, main, row, seconds, timed, trained
+from scipy.interpolate import RectBivariateSpline
 
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
@@ -46,6 +47,30 @@ def errors() -> None:
             row([name, parameter, ours, theirs, round(seconds[f"{name}-PointEstimator"])])
 
 
+def posterior_median(model: Any, Z: Any, tau: float) -> list[float]:
+    """For two parameters and a uniform prior. The log-likelihood is smooth, so a spline stands for it."""
+    bounds = np.array(model.bounds, float)
+    nodes = [low + (high - low) * (1 - np.cos(np.linspace(0.05, np.pi - 0.05, 18))) / 2 for low, high in bounds]
+    values = model.loglikelihood(np.array(list(itertools.product(*nodes))), Z, tau).reshape(18, 18)
+    depth = np.sqrt(np.nanmax(values) - np.nan_to_num(values, nan=-1e6, neginf=-1e6) + 25)  # Tames the far corners.
+    edges = [np.linspace(low, high, 301) for low, high in bounds]
+    fine = RectBivariateSpline(*nodes, depth)(*((own[1:] + own[:-1]) / 2 for own in edges)) ** 2
+    weights = np.exp(fine.min() - fine)
+    cdfs = (np.append(0, weights.sum(axis=1 - j).cumsum()) for j in range(2))
+    return [np.interp(cdf[-1] / 2, cdf, own) for cdf, own in zip(cdfs, edges, strict=True)]
+
+
+def bayes() -> None:
+    """W beside the posterior median under the censored likelihood of the ranks, on the first 1000 cases."""
+    model, (theta, Z, tau) = MODELS["W"], (part[:1000] for part in cases(MODELS["W"]))
+    ours = np.abs(ne.estimate(fitted("W"), Z, tau=tau) - theta)
+    best = np.abs([posterior_median(model, z, level) for z, level in zip(Z, tau, strict=True)] - theta)
+    header("Parameter", "Mean absolute error", "That of the posterior median", "Ratio", "Its standard error")
+    for name, own, exact in zip(model.parameter_names, ours.T, best.T, strict=True):
+        ratio = own.mean() / exact.mean()
+        row([name, own.mean(), exact.mean(), ratio, (own - ratio * exact).std() / exact.mean() / 1000**0.5])
+
+
 def intervals() -> None:
     estimator = fitted("W", ne.IntervalEstimator)
     print(f"Training took {seconds['W-IntervalEstimator']:.0f} s.\n")
@@ -79,7 +104,7 @@ def classifier(*names: str) -> tuple[Any, Any]:
 
 def choice() -> None:
     header("Candidates", "Accuracy for each", "Mean", "Training, s", "Mean on the first 2000 cases", "AIC on those")
-    for names in (("W", "HW", "E1", "E2"), ("E2", "E1", "HW", "W"), ("HW", "E1"), ("W", "E2")):
+    for names in (("W", "HW", "E1", "E2"), ("HW", "E1"), ("W", "E2")):
         estimator, candidates = classifier(*names)
         labels, Z, tau = cases(candidates)
         right = ne.estimate(estimator, Z, tau=tau).argmax(axis=1) == labels
@@ -118,4 +143,4 @@ def likelihood() -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, {"errors": errors, "intervals": intervals, "choice": choice, "likelihood": likelihood})
+    main(__doc__, {part.__name__: part for part in (errors, bayes, intervals, choice, likelihood)})

@@ -119,11 +119,11 @@ def other_models() -> None:
 
 
 def for_em() -> Any:
-    """cnn() on a prior a quarter wider than the model's: with the defaults, and then on at m = nsims = 30."""
+    """cnn() on a prior a quarter wider than the model's: with the defaults, and then frozen at m = nsims = 30."""
     wide = models.GaussianProcess((16, 16), range=(0, 0.5))
     data = {"sampler": wide.prior, "simulator": wide.simulate}
     estimator = trained("wide", ne.PointEstimator(nn.cnn(), bounds=wide.bounds), **data)
-    return trained("wide-30", estimator, **data, m=30, K=1500, epochs=6, batchsize=16, learning_rate=2e-3)
+    return trained("wide-30", estimator, **data, m=30, freeze_summary_network=True)
 
 
 def gaps() -> None:

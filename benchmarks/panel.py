@@ -45,7 +45,7 @@ def references() -> None:
 
 def risks(panel: Sequence[Callable[[], Model]]) -> None:
     """Mean absolute errors over those of the exact posterior median, with the standard error of that ratio."""
-    header("Model", "Parameters", "Error over exact", "Standard error, at most", "Seconds")
+    header("Model", "Parameters", "Error over exact", "Standard error, at most", "Epochs", "Seconds")
     worst = []
     for make in panel:
         model = make()
@@ -58,7 +58,8 @@ def risks(panel: Sequence[Callable[[], Model]]) -> None:
         ratios = ours.mean(axis=0) / best.mean(axis=0)
         errors = (ours - ratios * best).std(axis=0) / best.mean(axis=0) / np.sqrt(CASES)
         names = ", ".join(model.bounds) if model.bounds else len(ratios)
-        row([model.description, names, listed(ratios), f"{errors.max():.2f}", round(seconds[f"panel-{make.__name__}"])])
+        cost = len(estimator.history) - 1, round(seconds[f"panel-{make.__name__}"])
+        row([model.description, names, listed(ratios), f"{errors.max():.2f}", *cost])
         worst.append(ratios.max())
     print(f"\nOf each model's worst parameter, the largest is {max(worst):.2f} and the median {np.median(worst):.2f}.")
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import pyneuralestimators as ne
-from pyneuralestimators import nn
+from pyneuralestimators import engines, nn
 from pyneuralestimators.data.dimensions import Geometry
 from pyneuralestimators.data.layout import join_weights
 from pyneuralestimators.data.read import read
@@ -65,6 +65,10 @@ class Case:
             arrays.append((order if rule.endswith("order") else values).astype("f4"))
         link = Link.onto(estimator.limits, Affine.identity(len(estimator.names)))
         return replace(estimator, fit=Fit(join_weights(arrays), inputs, link)), arrays
+
+
+def built(estimator, engine, use_gpu=False):
+    return engines.build(engine, Architecture.of(estimator, estimator.fit.inputs).plan, estimator.fit.weights, use_gpu)
 
 
 def gradient(network, batch, target, objective):

@@ -109,7 +109,7 @@ class mlp(_ReadyMade):
     squares of linear combinations, which give second moments; and linear combinations themselves. Their averages, the
     first two as logarithms, go through three dense layers and a linear path, with log m where m varies in training.
     The layers grow with the number of parameters and the size of a replicate. Where every data set in training is a
-    single replicate, nothing is squared.
+    single replicate, there are no moments to pool, and one wide layer takes the place of the first two paths.
     """
 
     width: int = 32
@@ -124,7 +124,8 @@ class mlp(_ReadyMade):
         linear = Dense(min(size, max(outputs, 64)), init="orthogonal")
         phi = with_linear_path(outputs, [hidden] * (3 if largest_m > 1 else 2), outputs)
         if largest_m == 1:
-            return DeepSet(Parallel(hidden, linear), phi, "mean", self.statistics)
+            psi = Parallel(Dense(hidden.width // 2, "logsquare"), Dense(hidden.width // 2, "swish"), linear)
+            return DeepSet(psi, phi, "mean", self.statistics)
 
         deep = Chain(*[Dense(self.width, "relu")] * (self.depth - 1), Dense(self.width, "abs2"))
         squares = Dense(min(size * (size + 3) // 2, 64), "abs2")

@@ -62,7 +62,8 @@ class RunFolder:
         return FileExistsError(
             f"savepath {str(self.path)!r} holds a different run (another estimator, seed, engine, setting or data); "
             "choose another folder, or pass overwrite=True. A simulator with a generator of its own gives other data "
-            "in each run; make it draw from the rng that it is given"
+            "in each run; make it draw from the rng that it is given. A run of release 0.1.0 goes on with its own "
+            'settings, which by default were optimiser="adam", epochs=50, batchsize=64 and learning_rate=5e-3'
         )
 
     def begin(self, start: Checkpoint) -> Progress:

@@ -7,6 +7,7 @@ longer slow learning, and the summaries of a data set are as a rule highly corre
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,11 +24,12 @@ CLIP = 2.0
 """A gradient with a larger Euclidean norm is scaled down to this."""
 WIDEST = 300
 """A side of a matrix that is longer than this is not rotated."""
-LARGE = 500_000
+LARGE = 200_000
 """A network with more weights than this takes Adam by default, since rotating them would outlast its gradient."""
 REFRESH = 20
 """The most steps between one basis and the next."""
 RAMP = 1e-2
+"""As a share of the mean eigenvalue, the most that is added to any."""
 
 
 class Adam:
@@ -182,7 +184,7 @@ def _rotated(matrices: NDArray, bases: dict[int, NDArray]) -> NDArray:
 def _matrices(shapes: Sequence[Shape]) -> Iterator[NDArray[np.int64]]:
     """The places of each layer's weights as ``(inputs, outputs)``. A bias counts as the weights of one more input."""
     arrays = split_weights(np.arange(sum(map(math.prod, shapes))), shapes)
-    for array, following in zip(arrays, [*arrays[1:], np.empty(0)], strict=True):
+    for array, following in itertools.pairwise([*arrays, np.empty(0)]):
         if array.ndim < 2:
             continue
         matrix = array.T if array.ndim == 2 else array.reshape(-1, array.shape[-1], order="F")

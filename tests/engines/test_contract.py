@@ -1,6 +1,5 @@
 """What every engine must do: give upstream's numbers from the same weights."""
 
-import os
 from dataclasses import replace
 from functools import partial
 
@@ -10,44 +9,16 @@ import pytest
 import upstream
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import quick
-from upstream import CASES, RATE
+from upstream import CASES, RATE, built
 
 import pyneuralestimators as ne
-from pyneuralestimators import engines, nn
+from pyneuralestimators import nn
 from pyneuralestimators.data.layout import join_weights, to_engine
 from pyneuralestimators.data.read import read
-from pyneuralestimators.engines.julia import engine as julia_engine
 from pyneuralestimators.estimators.build import Architecture
 from pyneuralestimators.training.optimisers import Adam
 
 KEPT = np.load(upstream.FIXTURES / "upstream.npz")
-SLOW = pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="set SLOW_TESTS=1")
-JLARRAYS = [pytest.mark.julia, pytest.mark.skipif(not os.environ.get("JLARRAYS"), reason="set JLARRAYS=1")]
-WAYS = [
-    "torch",
-    pytest.param("torch on CUDA", marks=pytest.mark.cuda),
-    pytest.param("julia", marks=pytest.mark.julia),
-    pytest.param("julia on CUDA", marks=[pytest.mark.julia, pytest.mark.cuda]),
-    pytest.param("julia, upstream steps", marks=[pytest.mark.julia, SLOW]),
-    pytest.param("julia on JLArrays", marks=JLARRAYS),
-    pytest.param("julia on JLArrays, fast steps", marks=JLARRAYS),
-]
-
-
-@pytest.fixture(params=WAYS)
-def way(request, monkeypatch):
-    """An engine, which becomes the default, and ``use_gpu``."""
-    engine = request.param[:5]
-    if "steps" in request.param:
-        monkeypatch.setenv(julia_engine.STEPS, request.param.split()[-2])
-    if "JLArrays" in request.param:
-        monkeypatch.setattr(julia_engine, "find_device", lambda use_gpu: ("cuda", upstream.jlarrays()))
-    monkeypatch.setenv(engines.VARIABLE, engine)
-    return engine, "CUDA" in request.param
-
-
-def built(estimator, engine, use_gpu=False):
-    return engines.build(engine, Architecture.of(estimator, estimator.fit.inputs).plan, estimator.fit.weights, use_gpu)
 
 
 def batch_of(estimator, Z, X=None):

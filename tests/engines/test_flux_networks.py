@@ -116,14 +116,13 @@ def test_outputs_and_gradients_are_upstreams(name):
     trained = list(jl.is_trained(network._net))
     assert trained.count(False) == case.frozen
     ends = np.cumsum([0, *map(np.prod, plan.shapes)])
-    full = np.zeros(len(weights))
-    full[np.repeat(trained, np.diff(ends))] = found
+    assert len(found) == len(weights) and not found[~np.repeat(trained, np.diff(ends))].any()
     for start, stop in itertools.compress(itertools.pairwise(ends), trained):
         step = np.zeros(len(weights))
         step[start:stop] = rng.normal(size=stop - start)
         step *= 1e-3 / np.linalg.norm(step)
         up, down = (np.mean((outputs(weights + sign * step, True) - theta) ** 2) for sign in (1, -1))
-        assert full @ step / 1e-3 == pytest.approx((up - down) / 2e-3, rel=0.01, abs=3e-4)
+        assert found @ step / 1e-3 == pytest.approx((up - down) / 2e-3, rel=0.01, abs=3e-4)
 
 
 @pytest.mark.parametrize("masked", [False, True])
