@@ -67,7 +67,10 @@ function fill_from!(list::Vector{Any}, values::Vector{Float32})
 end
 
 "That of a numpy array, reversed. `address` points to its data's address, its rank, and its shape."
-numpy_shape(address::Int) = Int[unsafe_load(Ptr{Int}(address), 2 + axis) for axis in unsafe_load(Ptr{Int}(address), 2):-1:1]
+function numpy_shape(address::Int)
+    header = Ptr{Int}(address)
+    return Int[unsafe_load(header, 2 + axis) for axis in unsafe_load(header, 2):-1:1]
+end
 
 "The values of a numpy array in place, which are valid only until the call returns."
 function numpy_memory(::Type{T}, address::Int) where {T}

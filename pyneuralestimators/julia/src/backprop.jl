@@ -12,7 +12,7 @@ mutable struct Tape
     gradients::IdDict{Any, Any}
     buffers::Vector{Vector{Float32}}
     used::Int
-    patches::Dict{Any, Matrix{Int32}}  # from `patch_sources`
+    patches::Dict{Any, Array{Int32}}  # from `patch_sources`
 end
 Tape() = Tape(IdDict(), [], 0, Dict())
 

@@ -3,19 +3,25 @@
 # On the CPU, NNlib makes a matrix product for each replicate, which on small grids costs far more than its arithmetic.
 # Here the patches of all the replicates make one matrix, which is kept for the backward pass.
 
-"The convolution, and a pullback that adds the gradient of `weight` to `tape`."
-convolved(x, weight, dims, tape::Tape, need::Bool) = convolved_by_nnlib(x, weight, dims, tape, need)
+"The layer's convolution, without its bias, and a pullback that adds the gradient of its weight to `tape`."
+convolved(layer::Conv, x, tape::Tape, need::Bool) = convolved_by_nnlib(layer, x, tape, need)
 
-function convolved_by_nnlib(x, weight, dims, tape::Tape, need::Bool)
-    return conv(x, weight, dims), function (dz)
-        add!(tape, weight, NNlib.∇conv_filter(x, dz, dims))
-        return need ? NNlib.∇conv_data(dz, weight, dims) : nothing
+function convolved_by_nnlib(layer::Conv, x, tape::Tape, need::Bool)
+    dims = NNlib.DenseConvDims(x, layer.weight; layer.stride, padding = layer.pad, layer.dilation, layer.groups)
+    return conv(x, layer.weight, dims), function (dz)
+        add!(tape, layer.weight, NNlib.∇conv_filter(x, dz, dims))
+        return need ? NNlib.∇conv_data(dz, layer.weight, dims) : nothing
     end
 end
 
-function convolved(x::Array{Float32, N}, weight::Array{Float32, N}, dims, tape::Tape, need::Bool) where {N}
-    size(weight, N - 1) == size(x, N - 1) || return Base.inferencebarrier(convolved_by_nnlib)(x, weight, dims, tape, need)
-    sources = get!(() -> patch_sources(dims), tape.patches, dims)::Matrix{Int32}
+function convolved(layer::Conv, x::Array{Float32, N}, tape::Tape, need::Bool) where {N}
+    weight = layer.weight
+    is_plain = ndims(weight) == N && size(weight, N - 1) == size(x, N - 1)  # NNlib takes groups, and names any misfit.
+    is_plain || return Base.inferencebarrier(convolved_by_nnlib)(layer, x, tape, need)
+    geometry = size(x)[1:(N - 2)], size(weight)[1:(N - 2)], layer.stride, layer.pad, layer.dilation
+    by_cell = get!(() -> patch_sources(geometry...), tape.patches, geometry)::Array{Int32, N - 1}
+    isempty(by_cell) && return Base.inferencebarrier(convolved_by_nnlib)(layer, x, tape, need)
+    sources = reshape(by_cell, :, size(by_cell, N - 1))
     cells, inputs, outputs, count = size(sources, 1), size(x, N - 1), size(weight, N), size(x, N)
     filters = reshape(weight, :, outputs)
 
@@ -24,7 +30,7 @@ function convolved(x::Array{Float32, N}, weight::Array{Float32, N}, dims, tape::
     matrix = reshape(patches, cells * count, :)
     z = swapped(tape, reshape(product(tape, matrix, filters), cells, count, outputs))
 
-    return reshape(z, NNlib.output_size(dims)..., outputs, count), function (dz)
+    return reshape(z, size(by_cell)[1:(N - 2)]..., outputs, count), function (dz)
         dproduct = reshape(swapped(tape, reshape(dz, cells, outputs, count)), :, outputs)
         add!(tape, weight, reshape(matrix' * dproduct, size(weight)))
         need || return nothing
@@ -36,14 +42,15 @@ function convolved(x::Array{Float32, N}, weight::Array{Float32, N}, dims, tape::
 end
 
 "For each cell of the result and each of the kernel, the cell of the input that they meet in, or 0 in the padding."
-function patch_sources(dims)
-    grid, kernel = LinearIndices(NNlib.input_size(dims)), NNlib.kernel_size(dims)
-    before = NNlib.padding(dims)[1:2:end]
+function patch_sources(grid::Dims, kernel::Dims, stride::Dims, pad::Dims, dilation::Dims)
+    before, after = length(pad) == length(grid) ? (pad, pad) : (pad[1:2:end], pad[2:2:end])
+    result = max.(fld.(grid .+ before .+ after .- (kernel .- 1) .* dilation .- 1, stride) .+ 1, 0)
+    numbers = LinearIndices(grid)
     function source(cell, offset)
-        at = (cell.I .- 1) .* NNlib.stride(dims) .+ (kernel .- offset.I) .* NNlib.dilation(dims) .- before .+ 1
-        return Int32(checkbounds(Bool, grid, at...) ? grid[at...] : 0)
+        at = (cell.I .- 1) .* stride .+ (kernel .- offset.I) .* dilation .- before .+ 1
+        return Int32(checkbounds(Bool, numbers, at...) ? numbers[at...] : 0)
     end
-    return [source(cell, offset) for cell in vec(CartesianIndices(NNlib.output_size(dims))), offset in vec(CartesianIndices(kernel))]
+    return Int32[source(cell, offset) for cell in CartesianIndices(result), offset in vec(CartesianIndices(kernel))]
 end
 
 function gather_patches!(patches::Array{Float32, 4}, x::Array{Float32, 3}, sources::Matrix{Int32})

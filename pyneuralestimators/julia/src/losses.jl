@@ -27,11 +27,13 @@ errors(o::Objective, v, y) = link(o, v) .- y[1:length(o.sd), :]
 truth(o::Objective, y) = y[(length(o.sd) + 1):end, :]
 
 miss(e, θ, sd, rate) = sd * e + θ * expm1(rate * e)
-deviance(e, rate) = rate > 0 ? 2 * (expm1(-rate * e) + rate * e) / rate^2 : e * e
+
+"It is told whether `rate` is positive, since a dual number that is zero can compare as greater than zero."
+deviance(e, rate, is_logged::Bool) = is_logged ? 2 * (expm1(-rate * e) + rate * e) / rate^2 : e * e
 
 # `head` is the estimator without its summary network, and `t` the summaries.
 loss(o::Objective{:absolute}, head, t, y) = by_output(abs.(errors(o, head(t), y)))
-loss(o::Objective{:squared}, head, t, y) = by_output(deviance.(errors(o, head(t), y), o.rate))
+loss(o::Objective{:squared}, head, t, y) = by_output(deviance.(errors(o, head(t), y), o.rate, o.rate .> 0))
 loss(::Objective{:crossentropy}, head, t, y) = Flux.logitcrossentropy(head(t), y; agg = by_output)
 loss(::Objective{:density}, head, t, y) = -by_output(logdensity(head, head.q, y, t))
 

@@ -34,9 +34,8 @@ function rule(layer::Dense, x::AbstractMatrix{Float32}, tape::Tape, need::Bool)
 end
 
 function rule(layer::Conv, x::AbstractArray{Float32, N}, tape::Tape, need::Bool) where {N}
-    dims = NNlib.DenseConvDims(x, layer.weight; layer.stride, padding = layer.pad, layer.dilation, layer.groups)
     bias = layer.bias isa Weights ? reshape(layer.bias, ntuple(one, N - 2)..., :, 1) : layer.bias
-    z, back_conv = convolved(x, layer.weight, dims, tape, need)
+    z, back_conv = convolved(layer, x, tape, need)
     y, back = activate!(layer.σ, z, bias, tape)
     return y, function (dy)
         dz = back(dy)
