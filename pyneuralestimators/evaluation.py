@@ -122,17 +122,17 @@ class Evaluator:
             elif self.findings:
                 self.findings.flag(start, objection.bad, objection.problem, objection.status != Status.MISFIT)
 
-    def blocks(self, data: Collection) -> Iterator[tuple[int, Sets]]:
-        """Each with the position of its first data set."""
-        start = 0
-        for sets in data.blocks(self.batchsize or max(data.sets_per_block // ACTIVATIONS, 1)):
+    def blocks(self, data: Collection, device: str = "cpu") -> Iterator[tuple[int, Sets]]:
+        """Each with the position of its first data set. On the CPU they are small, to keep activations in its cache."""
+        start, shrinkage = 0, ACTIVATIONS if device == "cpu" else 2
+        for sets in data.blocks(self.batchsize or max(data.sets_per_block // shrinkage, 1)):
             yield start, sets
             start += len(sets.m)
 
     def __call__(self, estimator: Estimator, data: Collection, pooled: bool = False) -> NDArray:
         """``Forward.evaluate`` on all of ``data``, ``with_predicted``. Of an ensemble, the first member scores them."""
         results, network = [], self.network(estimator)
-        for start, sets in self.blocks(data):
+        for start, sets in self.blocks(data, network.device):
             prepared = self.prepared(estimator, sets, start)
             outputs = network.evaluate(prepared.batch, pooled)
             if not np.isfinite(outputs).all():

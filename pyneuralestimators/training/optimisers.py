@@ -115,7 +115,9 @@ class Soap(Adam):
         gradients = [gradient.take(stack.places) for stack in self.stacks]
         for stack, own in zip(self.stacks, gradients, strict=True):
             gradient[stack.places] = stack.into_basis(own)
-        change = super()._change(gradient, rate)
+        # A new basis can gather into one entry a mean gradient whose square was spread over thousands. Its step would
+        # then be a hundred times the rate. There is no basis at all for the first step, which is left out.
+        change = super()._change(gradient, rate).clip(-rate, rate) * (self.count > 1)
 
         is_due = self.count % min(1 + self.count // 8, REFRESH) == 0
         for stack, own in zip(self.stacks, gradients, strict=True):

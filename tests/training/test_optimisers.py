@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
+from toys import normal_mean, quick
 
+import pyneuralestimators as ne
+from pyneuralestimators import nn
 from pyneuralestimators.data.layout import join_weights, split_weights
 from pyneuralestimators.training.optimisers import LARGE, Adam, Soap, named
 
@@ -48,16 +51,26 @@ def test_a_restored_state_goes_on_exactly(kind, steps):
     assert_array_equal(descend(first, gradient, weights, 50), descend(second, gradient, weights, 50))
 
 
-def test_soap_begins_as_adam_and_moves_no_array_that_has_no_gradient():
+def test_soap_keeps_to_its_rate_and_moves_no_array_that_has_no_gradient():
     shapes, rng = [(4, 5), (4,), (4,), (400, 2), (1, 1), (2, 2, 1, 3)], np.random.default_rng(0)
     soap = Soap(shapes, 841 + 6)  # A Julia source may add to the end of a gradient.
-    for step in range(30):
-        gradient = rng.normal(size=847).astype("f4")
+    for _ in range(30):
+        gradient = 1 + 0.01 * rng.normal(size=847).astype("f4")
         gradient[24:28] = 0
         change = soap(gradient.copy(), 0.1)
-        assert not change[24:28].any() and np.isfinite(change).all()
-        if step == 0:
-            assert_allclose(change, 0.1 * np.sign(gradient), atol=1e-3)
+        assert not change[24:28].any() and np.linalg.norm(change) <= 0.1 * 847**0.5
+    assert change @ gradient > 0
+
+
+@pytest.mark.parametrize("network", [nn.mlp(), nn.cnn(ndim=1, channels=4)], ids=repr)
+def test_no_seed_throws_the_outputs_onto_a_bound(network):
+    def simulator(theta, rng):
+        return normal_mean(theta, rng, 20).reshape((-1, 2, 10) if network.grid_rank() else (-1, 20))
+
+    data = {"sampler": lambda K, rng: rng.uniform(-2, 2, K), "simulator": simulator, "K": 2000, "K_val": 100}
+    for seed in range(12):
+        history = quick(ne.PointEstimator(network, bounds=[(-2, 2)]), **data, epochs=1, seed=seed).history
+        assert history["validation_risk"][1] < 0.3  # A constant has 1.
 
 
 def test_a_large_network_takes_adam_unless_it_is_told_otherwise():

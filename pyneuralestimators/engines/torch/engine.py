@@ -20,8 +20,8 @@ from .layers import Interpreter
 from .losses import of_outputs
 from .settings import has_cuda, in_float32, keep_freed_memory, threads
 
-PIECE = {"cpu": (2**13, 2**15), "cuda": (2**20, 2**23)}
-"""The most vectors, or cells of grids, that go through the network at once in training."""
+PIECE = {"cpu": (2**13, 2**16), "cuda": (2**20, 2**23)}
+"""The most vectors, or cells of grids, that a GPU or each thread of the CPU takes at once in training."""
 
 
 class Tensors(NamedTuple):
@@ -94,7 +94,8 @@ class TorchNetwork:
     def _steps(self, batch: Batch, size: int) -> Iterator[list[tuple[Tensors, slice]]]:
         """The pieces of each step, each with its data sets."""
         rows, m, X, equal_m = self._sent(batch)
-        most = batch.rows_that_fit(*PIECE[self.device]) if self._separable else math.inf
+        workers = torch.get_num_threads() if self.device == "cpu" else 1
+        most = workers * batch.rows_that_fit(*PIECE[self.device]) if self._separable else math.inf
         for pieces in batch.steps(size, most):
             yield [(Tensors(rows[span], m[sets], X[sets], equal_m), sets) for sets, span in pieces]
 

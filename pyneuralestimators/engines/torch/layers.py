@@ -16,6 +16,34 @@ from torch import Tensor
 
 from ...nn.base import Node
 
+
+class _Square(torch.autograd.Function):
+    """These two act on the largest arrays of ``cnn()``, and torch's own gradients would make many passes over them."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        (x,) = context.saved_tensors
+        return torch.addcmul(x.new_zeros(()), x, gradient, value=2)
+
+
+class _LogSquare(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        inner = torch.addcmul(x.new_ones(()), x, x)
+        context.save_for_backward(x, inner)
+        return inner.log()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        x, inner = context.saved_tensors
+        return torch.addcmul(x.new_zeros(()), x, gradient, value=2).div_(inner)
+
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": lambda x: x,
     "relu": torch.relu_,  # Always given a fresh tensor.
@@ -26,8 +54,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "softplus": F.softplus,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
-    "abs2": torch.square,
-    "logsquare": lambda x: x.square().log1p(),
+    "abs2": lambda x: _Square.apply(x) if x.requires_grad else x * x,
+    "logsquare": _LogSquare.apply,
 }
 CLAMP = 1.9
 """The limit of a coupling block's log scale, as upstream has it."""
@@ -140,7 +168,9 @@ class Interpreter:
             if how == "maximum":
                 y = empty.scatter_reduce(0, owner, y, "amax", include_self=False)
             else:
-                y = empty.index_add(0, owner[:, 0], y) / (1 if how == "sum" else m[:, None])
+                # On a GPU, index_add sums in no fixed order. On the CPU it is index_put that does.
+                y = empty.index_add(0, owner[:, 0], y) if y.is_cpu else empty.index_put((owner[:, 0],), y, True)
+                y = y / (1 if how == "sum" else m[:, None])
         return torch.log(y + 1e-4) if how == "logmean" else y
 
     def quantiles(self, head: Node, t: Tensor) -> Tensor:
