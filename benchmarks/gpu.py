@@ -24,9 +24,7 @@ CASES: dict[str, tuple[Any, int, tuple[int, ...]]] = {
 
 def times() -> None:
     """On ready-made data, with batches of 64. An epoch is the median of three after the first."""
-    header(
-        "Network and data", "K", "An epoch, s: CPU", "GPU", "`estimate` of all K, s: CPU", "GPU", "Estimates differ by"
-    )
+    header("Network and data", "K", "An epoch, s: CPU", "GPU", "`estimate` of all K, s: CPU", "GPU", "Difference")
     for name, (network, K, shape) in CASES.items():
         rng = np.random.default_rng(0)
         theta = rng.uniform(1, 2, K)

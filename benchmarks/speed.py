@@ -15,7 +15,7 @@ import shutil
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,16 +30,21 @@ from pyneuralestimators.engines.julia import environment as julia_environment
 
 PEERS = Path(__file__).parent / "peers"
 UPSTREAM_TARGET = 0.021
+PEER_EPOCHS = 8
+"""BayesFlow's rate falls over its epochs."""
+
+Result = dict[str, Any]
 NOTES = """
 - The gridded task is the range of a 16 × 16 Gaussian field, with K = {K}. Errors are mean absolute errors on one
   validation set, read at the end of each epoch. Upstream prints three decimals, so it gets the benefit of rounding.
-- The rows against upstream's `train` have the same network, batches of 32 and a rate of 5e-4 on both sides; our own
-  defaults are 64 and 5e-3. An epoch includes validation, and is the median of those after the first.
+- The rows against upstream's `train` have the same network, Adam, batches of 32 and a rate of 5e-4 on both sides. An
+  epoch includes validation, and is the median of those after the first.
 - The slides' network trains on 100 to 1500 pairs a data set. Upstream is given them censored; we rank and censor on the
   clock, at new levels each epoch.
-- Both Julia sides have one BLAS thread and {threads} of Julia's for convolutions, and the reverse for dense networks.
-- `cnn()` trains with our defaults, but for `epochs=4`. BayesFlow and sbi share a small convolutional network, batches
-  of 64 and a rate of 5e-3. Their clocks include compilation, and leave out imports and the finding of their errors.
+- The first run tries each side with several numbers of threads, and later runs take the best.
+- `cnn()` has our defaults, with 4000 fields for the rough error and 12,500 for the fine one. BayesFlow and sbi share a
+  small convolutional network, four times K fields, batches of 128 and a rate of 5e-3. Their clocks include
+  compilation, and leave out imports and the finding of their errors.
 - One estimate is the median of many calls, with the vignette's network for us and for upstream.
 - "Over" marks a side that stopped short of the error, at the time shown.
 """
@@ -55,53 +60,87 @@ class Figure:
         return f"{'' if self.reached else 'over '}{duration(self.seconds)}{self.note}"
 
 
-class Sides:
-    """Runs each side once, when a row first needs it."""
+Threads = tuple[int, int]
+"""The number of Julia's own, and that of BLAS and of all else."""
 
-    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
-        self.folder, self.threads, self.quick = folder, options.threads, options.quick
-        self.peers, self.rows = options.peers, options.rows
+
+class Sides:
+    """Runs each side once, when a row first needs it. ``best`` has the threads that earlier runs found to suit each."""
+
+    def __init__(self, folder: Path, options: argparse.Namespace, best: dict[tuple, Threads]) -> None:
+        self.folder, self.threads, self.quick, self.best = folder, options.threads, options.quick, best
+        self.peers, self.rows, self.released = options.peers, options.rows, options.release
         self.K = 1024 if self.quick else 25_000
         self.ours, self.peer, self.upstream = _once(self._ours), _once(self._peer), _once(self._upstream)
-        self.thin = _once(self._thin)
+        self.thin, self.release = _once(self._thin), _once(self._release)
+
+    def write_data(self) -> None:
         rng, grid, copula = np.random.default_rng(1), models.GaussianProcess((16, 16)), models.W()
-        for part, fields, sets in (("train", self.K, 64 if self.quick else 256), ("val", self.K // 10, 32)):
+        parts = ("train", self.K, 64 if self.quick else 256), ("val", self.K // 10, 32), ("large", 4 * self.K, 1)
+        for part, fields, sets in parts:
             ranges, theta = grid.prior(fields, rng), copula.prior(sets, rng)
             Z = copula.simulate(theta, rng, m=(100, 1500))
             arrays = {"grid.theta": ranges, "grid.Z": grid.simulate(ranges, rng), "pairs.theta": theta}
             for name, array in (arrays | {"pairs.Z": np.concatenate(Z), "pairs.m": list(map(len, Z))}).items():
-                np.asarray(array, np.float32).tofile(folder / f"{name}_{part}")
+                np.asarray(array, np.float32).tofile(self.folder / f"{name}_{part}")
 
-    def _julia(self, dense: bool) -> tuple[julia_environment.Environment, dict[str, int]]:
+    def _tuned(self, side: tuple, run: Callable[[Threads], Result], choices: Sequence[Threads]) -> Result:
+        results = {threads: run(threads) for threads in ([self.best[side]] if side in self.best else choices)}
+        self.best[side] = min(results, key=lambda threads: _cost(results[threads]))
+        return results[self.best[side]]
+
+    def _choices(self, in_julia: bool, task: str) -> list[Threads]:
+        most = self.threads
+        if in_julia and task == "estimate":
+            return [(1, 1), (most, 1)]
+        return [(most, 1), (1, most)] if in_julia else [(1, 1), (1, most)]
+
+    def _julia(self) -> julia_environment.Environment:
         found = julia_environment.find()
         if isinstance(found, str):
             raise Unavailable("Julia is absent")
-        julia, blas = (1, self.threads) if dense else (self.threads, 1)
-        return found, {"JULIA_NUM_THREADS": julia, "OPENBLAS_NUM_THREADS": blas}
+        return found
 
-    def _ours(self, engine: str, task: str) -> dict[str, Any]:
-        environment = self._julia(task in ("uneven", "censored"))[1] if engine == "julia" else {}
-        command = [sys.executable, PEERS / "ours.py", self.folder, 4 if task == "cnn" else 3, engine, task]
-        return report(command, 1 if task == "simulation" else self.threads, environment)
+    def _script(self, engine: str, task: str) -> list[Any]:
+        if engine == "julia":
+            self._julia()
+        return [sys.executable, PEERS / "ours.py", self.folder, 3, engine, task]
 
-    def _peer(self, name: str) -> dict[str, Any]:
+    def _ours(self, engine: str, task: str) -> Result:
+        command = self._script(engine, task)
+        if task in ("simulation", "default", "frozen"):
+            return report(command, 1 if task == "simulation" else self.threads)
+        choices = self._choices(engine == "julia", task)
+        return self._tuned((engine, task), lambda threads: report(command, self.threads, _variables(threads)), choices)
+
+    def _release(self, task: str) -> Result:
+        if not self.released:
+            raise Unavailable("no --release")
+        command, path = self._script("torch", task), {"PYTHONPATH": self.released}
+        choices = self._choices(False, task)
+        return self._tuned((task,), lambda threads: report(command, self.threads, _variables(threads) | path), choices)
+
+    def _peer(self, name: str) -> Result:
         probe = f"import importlib.util as u; print('{{}}' if u.find_spec({name!r}) else '')"
         if not shutil.which(self.peers) or not report([self.peers, "-c", probe], 1):
             raise Unavailable(f"{name} is absent")
-        epochs = 2 if self.quick else {"bayesflow": 6, "sbi": 30}[name]  # BayesFlow's rate falls over its epochs.
-        command = [self.peers, PEERS / f"with_{name}.py", self.folder, epochs]
-        return report(command, self.threads, {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"})
+        command = [self.peers, PEERS / f"with_{name}.py", self.folder, 2 if self.quick else PEER_EPOCHS]
+        backend = {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
+        return self._tuned((name,), lambda threads: report(command, threads[1], backend), self._choices(False, ""))
 
-    def _upstream(self, *tasks: str) -> dict[str, Any]:
+    def _upstream(self, *tasks: str) -> Result:
         """For each task, what its log says of each epoch and when."""
-        found, environment = self._julia("uneven" in tasks or "censored" in tasks)
+        found = self._julia()
         chasing = tasks == ("vignette",) and "start" in self.rows and not self.quick
         command = [found.executable, "--startup-file=no", f"--project={found.project}", PEERS / "upstream.jl"]
-        return self._log([*command, self.folder, 100 if chasing else 3, *tasks], environment, chasing)
+        command += [self.folder, 100 if chasing else 3, *tasks]
+        choices = self._choices(True, tasks[0])
+        return self._tuned(tasks, lambda threads: self._log(command, _variables(threads), chasing), choices)
 
-    def _thin(self) -> dict[str, Any]:
-        command = [sys.executable, PEERS / "ours.py", self.folder, 3, "julia", "thin"]
-        return self._log(command, self._julia(dense=False)[1], chasing=False)["thin"]
+    def _thin(self) -> Result:
+        """On the threads that suit upstream."""
+        self.upstream("vignette")
+        return self._log(self._script("julia", "thin"), _variables(self.best["vignette",]), chasing=False)["thin"]
 
     def _log(self, command: list[Any], environment: dict[str, int], chasing: bool) -> dict[str, Any]:
         """``chasing`` ends the run once it has reached the target."""
@@ -127,6 +166,20 @@ class Sides:
     def importing(self, module: str) -> Figure:
         script = f"from time import perf_counter as t; s = t(); import {module}; print('{{\"s\": %r}}' % (t() - s))"
         return Figure(statistics.median(report([sys.executable, "-c", script], self.threads)["s"] for _ in range(5)))
+
+
+def _variables(threads: Threads) -> dict[str, Any]:
+    own, others = threads
+    return {"JULIA_NUM_THREADS": own} | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), others)
+
+
+def _cost(result: Result) -> float:
+    """The seconds that a side's threads are chosen by."""
+    if all(isinstance(part, dict) for part in result.values()):  # Upstream's tasks.
+        return sum(map(_cost, result.values()))
+    if "estimate" in result and "training" not in result:
+        return result["estimate"]
+    return statistics.median(result["seconds"]) if "seconds" in result else result["training"]
 
 
 def _once(function: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
@@ -185,7 +238,7 @@ def start(s: Sides, engine: str, target: float) -> Iterator[Row]:
         f"{engine} with `cnn()`, from a new process to error {UPSTREAM_TARGET}",
         "upstream, the vignette's network",
         target,
-        lambda: until(s.ours(engine.lower(), "cnn"), "reported", UPSTREAM_TARGET),
+        lambda: until(s.ours(engine.lower(), "start"), "reported", UPSTREAM_TARGET),
         lambda: until(s.direct("vignette"), "", UPSTREAM_TARGET),
     )
 
@@ -194,16 +247,24 @@ def training(s: Sides, peer: str) -> Iterator[Row]:
     yield (
         f"torch with `cnn()`, training time to error {TARGET}",
         peer,
-        5,
+        10,
         lambda: until(s.ours("torch", "cnn"), "training", TARGET),
         lambda: until(s.peer(peer.lower()), "training", TARGET),
     )
 
 
 def estimate(s: Sides, engine: str) -> Iterator[Row]:
-    work, ours = f"{engine}, one `estimate`", lambda: Figure(s.ours(engine.lower(), "vignette")["estimate"])
+    work, ours = f"{engine}, one `estimate`", lambda: Figure(s.ours(engine.lower(), "estimate")["estimate"])
     yield work, "BayesFlow", 50, ours, lambda: Figure(s.peer("bayesflow")["estimate"])
     yield work, "upstream", 1 / 3, ours, lambda: Figure(s.direct("estimate")["estimate"])
+
+
+def release(s: Sides) -> Iterator[Row]:
+    def sides(ours: str, theirs: str) -> tuple[Callable[[], Figure], Callable[[], Figure]]:
+        return lambda: Figure(s.ours("torch", ours)["training"]), lambda: Figure(s.release(theirs)["training"])
+
+    yield "torch, default `train` of `cnn()`, simulation included", "release 0.1.0", 2.5, *sides("default", "default")
+    yield "The same and then frozen at m = 30, for EM", "its defaults at m = 30", 8, *sides("frozen", "m30")
 
 
 def simulation(s: Sides) -> Iterator[Row]:
@@ -227,27 +288,39 @@ ROWS: dict[str, Callable[[Sides], Any]] = {
     "start": lambda s: [*start(s, "torch", 10), *start(s, "Julia", 3)],
     "training": lambda s: [*training(s, "BayesFlow"), *training(s, "sbi")],
     "estimate": lambda s: [*estimate(s, "torch"), *estimate(s, "Julia")],
+    "release": release,
     "simulation": simulation,
     "import": importing,
 }
 
 
-def cells(row: Row) -> list[str]:
-    work, peer, target, *sides = row
-    figures: list[Figure | Unavailable] = []
-    for side in sides:
-        try:
-            figures.append(side())
-        except Unavailable as error:
-            figures.append(error)
-    (ours, theirs), ratio, met = figures, "", ""
-    if isinstance(ours, Figure) and isinstance(theirs, Figure) and ours.reached:
-        times = theirs.seconds / ours.seconds
-        ratio = f"{'' if theirs.reached else 'over '}{times:.3g} ×"
-        met = "yes" if times >= target else "**no**" if theirs.reached else "unknown"
-    elif isinstance(ours, Figure) and not ours.reached:
-        met = "**no**"
-    return [work, peer, str(ours), str(theirs), ratio, f"≥ {target:.3g} ×", met]
+def measured(row: Row) -> tuple[Figure, Figure] | Unavailable:
+    try:
+        return row[3](), row[4]()
+    except Unavailable as error:
+        return error
+
+
+def cells(row: Row, runs: Sequence[tuple[Figure, Figure] | Unavailable]) -> list[str]:
+    """The median of each side and of their ratio, with the range of that."""
+    work, peer, target, *_ = row
+    pairs = [run for run in runs if not isinstance(run, Unavailable)]
+    if len(pairs) < len(runs):
+        return [work, peer, next(str(run) for run in runs if run not in pairs), "", "", f"≥ {target:.3g} ×", ""]
+    ours, theirs = (sorted(side, key=lambda f: f.seconds)[len(side) // 2] for side in zip(*pairs, strict=True))
+    ratios = [other.seconds / own.seconds for own, other in pairs]
+    times = statistics.median(ratios)
+    ratio = f"{'' if theirs.reached else 'over '}{times:.3g} × ({min(ratios):.3g} to {max(ratios):.3g})"
+    met = "unknown" if ours.reached and not theirs.reached else "**no**"
+    return [
+        work,
+        peer,
+        str(ours),
+        str(theirs),
+        ratio,
+        f"≥ {target:.3g} ×",
+        "yes" if ours.reached and times >= target else met,
+    ]
 
 
 def main() -> None:
@@ -256,15 +329,25 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="few data, to see that each side runs")
     parser.add_argument("--threads", type=int, default=min(2, len(CORES)), help="the cores for each side")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has BayesFlow and sbi")
+    parser.add_argument("--release", help="a checkout of release 0.1.0")
+    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     options.rows = options.rows or list(ROWS)
     if unknown := set(options.rows) - ROWS.keys():
         parser.error(f"the rows are {', '.join(ROWS)}; got {unknown.pop()!r}")
+    best: dict[tuple, Threads] = {}
+    runs = []
     with tempfile.TemporaryDirectory() as folder:
-        sides = Sides(Path(folder), options)
-        header = ["Work", "Against", "Ours", "Theirs", "Theirs / ours", "Target", "Met"]
-        print_table(header, (cells(row) for name in options.rows for row in ROWS[name](sides)))
-    print(f"\n{hardware(options.threads)}.\n{NOTES.format(K=f'{sides.K:,}', threads=options.threads)}")
+        Sides(Path(folder), options, best).write_data()
+        for run in range(options.runs):
+            sides = Sides(Path(folder), options, best)
+            rows = [row for name in options.rows for row in ROWS[name](sides)]
+            runs.append([measured(row) for row in rows])
+            print(f"\nAfter run {run + 1}:\n")
+            header = ["Work", "Against", "Ours", "Theirs", "Theirs / ours", "Target", "Met"]
+            print_table(header, map(cells, rows, zip(*runs, strict=True)))
+    print(f"\n{hardware(options.threads)}.\n{NOTES.format(K=f'{sides.K:,}')}")
+    print("Threads, of Julia and of all else:", *(f"{' '.join(side)} {own};" for side, own in best.items()))
     if options.quick:
         print("With --quick, the data are too few for these figures to count.")
 

@@ -12,6 +12,9 @@ from shared import fields, median_seconds, say, values
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
 
+BRIEF = {"start": (4000, 2), "cnn": (12_500, 3)}
+"""The number of fields and of epochs for ``cnn()``, on its way to the rough error and to the fine one."""
+
 
 def vignette() -> nn.DeepSet:
     pool = nn.MaxPool((2, 2))
@@ -53,6 +56,21 @@ def thin(folder: str, epochs: int) -> None:
     ne.jl.train(estimator, **data, epochs=epochs, use_gpu=False)
 
 
+def defaults(task: str) -> None:
+    """The seconds of whole calls of ``train``, simulation included. This runs under release 0.1.0 too."""
+    model = models.GaussianProcess((16, 16))
+    estimator = ne.PointEstimator(nn.cnn(), bounds=model.bounds)
+    data = {"sampler": model.prior, "simulator": model.simulate, "seed": 1, "use_gpu": False, "verbose": False}
+    start = time.perf_counter()
+    if task == "m30":  # The time of all 50 epochs follows from that of one.
+        seconds = ne.train(estimator, **data, m=30, epochs=1).history["seconds"].iloc[-1]
+        return say(training=time.perf_counter() - start + 49 * seconds)
+    estimator = ne.train(estimator, **data)
+    if task == "frozen":
+        ne.train(estimator, **data, m=30, freeze_summary_network=True)
+    say(training=time.perf_counter() - start)
+
+
 def main(folder: str, epochs: int, engine: str, task: str) -> None:
     if task == "simulation":
         return simulation(1000)
@@ -61,21 +79,27 @@ def main(folder: str, epochs: int, engine: str, task: str) -> None:
     ne.set_engine(engine)
     if engine == "torch":
         import torch  # noqa: F401  The peers' clocks start after their imports too.
-    gridded = task in ("vignette", "cnn")
+    if task in ("default", "m30", "frozen"):
+        return defaults(task)
+    gridded = task not in ("uneven", "censored")
     (theta_train, Z_train), (theta_val, Z_val) = ((fields if gridded else pairs)(folder, p) for p in ("train", "val"))
     options: dict[str, Any] = {"epochs": epochs, "seed": 1, "use_gpu": False, "verbose": False}
-    if task == "cnn":
+    if task in BRIEF:
         estimator = ne.PointEstimator(nn.cnn(), bounds=[(0, 0.4)])
+        K, options["epochs"] = BRIEF[task]
+        theta_train, Z_train = theta_train[:K], Z_train[:K]
     else:
         encoding = ne.Censoring(tau=(0.5, 0.99)) if task == "censored" else None
         estimator = ne.PointEstimator(vignette() if gridded else slides(), encoding=encoding)
-        options |= {"batchsize": 32, "learning_rate": 5e-4}
+        options |= {"optimiser": "adam", "batchsize": 32, "learning_rate": 5e-4}
+    if task == "estimate":
+        theta_train, Z_train = theta_train[:3000], Z_train[:3000]
     train, start = ne.train, time.perf_counter()
     estimator = train(estimator, theta_train=theta_train, theta_val=theta_val, Z_train=Z_train, Z_val=Z_val, **options)
     training, history = time.perf_counter() - start, estimator.history[1:]
+    if task == "estimate":
+        return say(estimate=median_seconds(lambda: ne.estimate(estimator, Z_val[:1], use_gpu=False), 501))
     say(training=training, seconds=history["seconds"].tolist(), errors=history["validation_risk"].tolist())
-    if gridded:
-        say(estimate=median_seconds(lambda: ne.estimate(estimator, Z_val[:1], use_gpu=False), 501))
 
 
 if __name__ == "__main__":

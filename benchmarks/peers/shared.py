@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-TARGET = 0.0194
+TARGET = 0.016
 """The mean absolute error on the validation data at which a Python peer stops."""
 
 

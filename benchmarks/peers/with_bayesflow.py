@@ -25,7 +25,7 @@ class Summary(bf.networks.SummaryNetwork):
 
 def main(folder: str, epochs: int) -> None:
     keras.utils.set_random_seed(1)
-    data, held = ({"theta": t, "Z": Z[:, 0, ..., None]} for t, Z in (fields(folder, p) for p in ("train", "val")))
+    data, held = ({"theta": t, "Z": Z[:, 0, ..., None]} for t, Z in (fields(folder, p) for p in ("large", "val")))
 
     def estimate(Z: Any) -> Any:
         return workflow.estimate(conditions={"Z": Z})["theta"]["median"]
@@ -44,7 +44,7 @@ def main(folder: str, epochs: int) -> None:
         initial_learning_rate=5e-3,
     )
     callback = keras.callbacks.LambdaCallback(on_epoch_end=end_of_epoch)
-    workflow.fit_offline(data, epochs=epochs, batch_size=64, callbacks=[callback], verbose=0)
+    workflow.fit_offline(data, epochs=epochs, batch_size=128, callbacks=[callback], verbose=0)
     clock.say()
     say(estimate=median_seconds(lambda: estimate(held["Z"][:1]), 31))
 

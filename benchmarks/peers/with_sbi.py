@@ -17,7 +17,7 @@ from torch import nn
 def main(folder: str, epochs: int) -> None:
     os.chdir(folder)  # sbi writes its logs in the working directory.
     torch.manual_seed(1)
-    theta, Z, theta_val, Z_val = map(torch.from_numpy, (*fields(folder, "train"), *fields(folder, "val")))
+    theta, Z, theta_val, Z_val = map(torch.from_numpy, (*fields(folder, "large"), *fields(folder, "val")))
 
     class Stopping(NPE):
         def _converged(self, *arguments: Any) -> bool:
@@ -35,7 +35,7 @@ def main(folder: str, epochs: int) -> None:
     network = posterior_nn("mdn", embedding_net=summary, z_score_x="structured", hidden_features=64, num_components=2)
     inference = Stopping(BoxUniform(torch.zeros(1), torch.full((1,), 0.4)), network, show_progress_bars=False)
     inference.append_simulations(theta, Z)
-    inference.train(training_batch_size=64, learning_rate=5e-3, validation_fraction=0.02, max_num_epochs=epochs)
+    inference.train(training_batch_size=128, learning_rate=5e-3, validation_fraction=0.02, max_num_epochs=epochs)
     clock.say()
 
 

@@ -13,6 +13,8 @@ Weighted = tuple[NDArray, NDArray]
 
 MOST_DRAWS = 10**6
 """For one data set."""
+ROUND = 1500
+"""The fewest draws in a round."""
 WIDTHS, SHARES = np.array([1.15, 2.5]), np.array([0.85, 0.15])
 """The proposal is a Gaussian at two widths, the second of which keeps the weights bounded."""
 
@@ -53,11 +55,11 @@ class SmoothPrior:
     def weighted(
         self, log_ratio: Callable[[NDArray], NDArray], of_draws: NDArray, wanted: int, rng: np.random.Generator
     ) -> Weighted | None:
-        """Points with the ``wanted`` effective size, if it can be reached, from the log ratios ``of_draws``.
+        """Points with the ``wanted`` effective size, if it can be reached, from the log ratios of the first draws.
 
         Each round draws from a Gaussian that was fitted to the round before, and counts by its effective size.
         """
-        white, log_weight, count = self.white, of_draws, 4000
+        white, log_weight, count = self.white[: len(of_draws)], of_draws, ROUND
         points, weights, size, used = [], [], 0.0, 0
         while size < wanted:
             if used >= MOST_DRAWS:
@@ -71,7 +73,7 @@ class SmoothPrior:
                 points.append(theta)
                 weights.append(weight * own / weight.sum())
                 size += own
-            count = int(np.clip(1.2 * (wanted - size) * count / own, 4000, 4 * count if count < 50_000 else count))
+            count = int(np.clip(1.2 * (wanted - size) * count / own, ROUND, 4 * count if count < 50_000 else count))
         return np.concatenate(points), np.concatenate(weights)
 
 

@@ -25,6 +25,8 @@ from .importance import SmoothPrior, Weighted, effective_size
 
 PRIOR_DRAWS = 20_000
 """The most draws from the prior that it keeps."""
+PILOT, PILOT_SIZE = 2048, 15
+"""So many of those are weighted first. With this effective size, new points can be aimed from them alone."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,11 +63,9 @@ class RatioEstimator(Drawn):
             each = summaries_of(group, run.one_by_one(), data)  # A change in the last digit could change a draw.
             for k, (summaries, rng) in enumerate(zip(each, generators, strict=False)):
                 log_ratio = partial(_log_ratio, group, run, summaries)
-                log_weight = log_ratio(points) + log_mass
-                kept = points, np.exp(log_weight - log_weight.max())
-                found = self._enough(kept, log_weight, log_ratio, N, rng) if grid is None else kept
-                too_narrow[k] = found is None
-                candidates, weights = found or kept
+                found = self._enough(log_ratio, N, rng) if grid is None else None
+                too_narrow[k] = grid is None and found is None
+                candidates, weights = found or _weighted(points, log_ratio(points) + log_mass)
                 yield candidates[resample(weights, N, rng)]
             if too_narrow.any():
                 _refuse(run, data, too_narrow)
@@ -76,21 +76,20 @@ class RatioEstimator(Drawn):
     def _smooth_prior(self) -> SmoothPrior:
         return SmoothPrior(np.asarray(self.trained.prior))
 
-    def _enough(
-        self,
-        kept: Weighted,
-        log_weight: NDArray,
-        log_ratio: Callable[[NDArray], NDArray],
-        N: int,
-        rng: np.random.Generator,
-    ) -> Weighted | None:
-        """Weighted points that N draws can be taken from: the ``kept`` ones if they will do, or else new ones."""
-        size, wanted = effective_size(log_weight), min(2 * N, max(2000, N // 2))
+    def _enough(self, log_ratio: Callable[[NDArray], NDArray], N: int, rng: np.random.Generator) -> Weighted | None:
+        """Weighted points that N draws can be taken from: the prior's draws if they will do, or else new ones."""
+        prior, wanted = np.asarray(self.trained.prior), min(2 * N, max(2000, N // 2))
+        log_weight = log_ratio(prior[:PILOT])
+        size = effective_size(log_weight)
+        # The first draws may show both where the posterior is and that all of them would be far too few.
+        if not (PILOT_SIZE <= size < 0.7 * wanted * PILOT / len(prior) and self._smooth_prior.fits):
+            log_weight = np.append(log_weight, log_ratio(prior[PILOT:]) if len(prior) > PILOT else [])
+            size = effective_size(log_weight)
         if size >= wanted:
-            return kept
+            return _weighted(prior, log_weight)
         if self._smooth_prior.fits:
             return self._smooth_prior.weighted(log_ratio, log_weight, wanted, rng)
-        return kept if size >= min(wanted, len(log_weight)) / 8 else None
+        return _weighted(prior, log_weight) if size >= min(wanted, len(prior)) / 8 else None
 
     def _candidates(self, grid: Any, logprior: Callable[[NDArray], NDArray] | None) -> tuple[NDArray, NDArray]:
         """The points to draw among, and the logarithms of their prior masses."""
@@ -115,6 +114,10 @@ class RatioEstimator(Drawn):
         if not np.isfinite(log_mass.max()):
             raise ValueError("the prior gives the grid no mass, or logprior gives NaN or infinity")
         return points, log_mass
+
+
+def _weighted(points: NDArray, log_weight: NDArray) -> Weighted:
+    return points, np.exp(log_weight - log_weight.max())
 
 
 def _refuse(run: Run, data: Collection, too_narrow: NDArray[np.bool_]) -> None:

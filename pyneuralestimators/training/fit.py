@@ -136,7 +136,8 @@ class TrainingRun:
             raise
 
         scores = trainer.progress.scores
-        if not trainer.pretrained and scores[1:].min() >= scores[0]:
+        is_random = not trainer.pretrained and not self.start.trained.baseline  # A baseline may be hard to improve on.
+        if is_random and scores[1:].min() >= scores[0]:
             checks.warn("training did not improve on the random initial weights; check learning_rate")
         return result
 

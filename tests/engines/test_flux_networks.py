@@ -80,7 +80,8 @@ CASES = {
         fast=True,
     ),
     "dilation and uneven padding": Case(
-        "Chain(Conv((1, 1), 2 => 3, swish), Conv((2, 3), 3 => 2; dilation = (2, 1), stride = (1, 2), pad = (0, 1, 2, 0)),"
+        "Chain(Conv((1, 1), 2 => 3, swish),"
+        " Conv((2, 3), 3 => 2; dilation = (2, 1), stride = (1, 2), pad = (0, 1, 2, 0)),"
         " Conv((2, 2), 2 => 2, tanh; pad = (0, 1), stride = (2, 3)), Flux.flatten)",
         replicate=(5, 6, 2),
         fast=True,
