@@ -65,6 +65,14 @@ def growth(threads: int) -> Iterator[Row]:
             figure = f"{duration(t0)} → {duration(t1)} ({t1 / t0:.1f} ×); {m0:.0f} → {m1:.0f} MiB"
             met = t1 <= 12 * t0 and m1 - m0 < FLAT
             yield f"`{name}` at ten times {axis}", figure, f"≤ 12 ×; + {FLAT} MiB", met
+    (t0, m0), (t1, m1) = (measure(threads, "replicates", m)["train"] for m in (2000, 20_000))
+    figure = f"{duration(t0)} → {duration(t1)} ({t1 / t0:.1f} ×); {m0:.0f} → {m1:.0f} MiB"
+    yield (
+        "`train` of `mlp()` from m = 2000 to 20,000",
+        figure,
+        f"≤ 12 ×; + {FLAT} MiB",
+        t1 <= 12 * t0 and m1 - m0 < FLAT,
+    )
 
 
 def level(threads: int) -> Iterator[Row]:

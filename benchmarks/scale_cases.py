@@ -111,6 +111,13 @@ def growth(axis: str) -> None:
     say(train=training, estimate=measured(lambda: ne.estimate(estimator, Z))[1:])
 
 
+def replicates(m: str) -> None:
+    warm()
+    theta = rng.normal(size=512)
+    Z = noise(theta, int(m))
+    say(train=measured(lambda: fit(nn.mlp(), theta, Z, 64, epochs=1, batchsize=64))[1:])
+
+
 def level(engine: str) -> None:
     ne.set_engine(engine)
     during: list[float] = []
@@ -134,5 +141,5 @@ def level(engine: str) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ne.ExtrapolationWarning)
     ne.set_engine("torch")
-    cases: dict[str, Any] = {"grids": grids, "capped": capped, "growth": growth, "level": level}
+    cases: dict[str, Any] = {case.__name__: case for case in (grids, capped, growth, replicates, level)}
     cases[sys.argv[1]](*sys.argv[2:])

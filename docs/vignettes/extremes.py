@@ -28,7 +28,7 @@ data = pd.read_csv(path) if path else pd.DataFrame(models.HW().simulate([0.6, -0
 #
 # Each column is ranked, so the margins do not matter, and a pair counts only if one of its ranks exceeds τ. Training
 # draws τ from a range, so that one network serves any level in it. With one data set in hand we train at its own size;
-# `m=(100, 1500)` would serve many. Fifteen epochs keep this quick, and the default of 50 is more accurate.
+# `m=(100, 1500)` would serve many. Fifteen epochs keep this quick, and leaving `epochs` out can be more accurate.
 
 # %%
 tau, n = 0.8, len(data)

@@ -86,7 +86,7 @@ def train(
         loss: For a point estimator: ``"absolute-error"`` (the default), ``"squared-error"``, ``tanhloss(k)``, or Julia
             source for a function of the estimates and the truth.
         optimiser: ``"soap"`` or ``"adam"``. By default SOAP, unless the network has over 200,000 weights.
-        learning_rate: The greatest rate: by default 0.01 for SOAP and 0.005 for Adam, and a third of that for a trained
+        learning_rate: The greatest rate: by default 0.01 for SOAP and 0.005 for Adam, and a tenth of that for a trained
             estimator. It falls as training goes on, and is halved when gains stall.
         epochs: By default training goes on until more would gain little, or for 200 epochs. Given a number, the rate
             falls along a cosine over that many.

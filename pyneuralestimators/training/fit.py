@@ -40,6 +40,7 @@ class TrainingRun:
         given = feed.reader.estimator
         sample = list(first_blocks(feed.at_hand(), FOR_SCALES)) or list(first_blocks(feed.validation(), FOR_SCALES))
         self.start = initialised(given, feed.reader.inputs, sample, settings.seed, standardise)
+        self._identity = _unlabelled(self.start)  # The last digits of a baseline depend on the machine.
         if standardise and not given.fit and given.takes_baseline:
             self.start = with_baseline(self.start, sample, feed, settings.seed)
         self.start.objective(settings.loss)  # A bad loss is refused before an engine starts.
@@ -113,7 +114,7 @@ class TrainingRun:
     def result(self, verbose: bool) -> Estimator:
         trainer, folder, seed = self.trainer, self.folder, self.settings.seed
         if folder and self.digest:
-            self.digest.add(_unlabelled(self.start), self.settings, *self.feed.signature())
+            self.digest.add(self._identity, self.settings, *self.feed.signature())
             name = self.digest.hash.hexdigest()
             trainer.progress = folder.begin(Checkpoint(name, seed, trainer.progress))
         try:

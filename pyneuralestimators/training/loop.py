@@ -72,7 +72,7 @@ class Trainer:
         self.objective, self.units = lessons.estimator.objective(settings.loss)
         self.optimiser = optimisers.named(settings.optimiser, network.plan.shapes, network.size)
         # Weights that are already good are better nudged than shaken.
-        self.rate = settings.learning_rate or self.optimiser.rate / (3 if pretrained else 1)
+        self.rate = settings.learning_rate or self.optimiser.rate / (10 if pretrained else 1)
 
         with Cores(network) as cores:
             risk = self._validate(cores, "before training")

@@ -192,6 +192,7 @@ FUNCTIONS = {
     "quantiles": (of_data(ne.quantiles, probs=(0.2,)), WITH_INTERVALS),
     "sampleposterior": (of_data(ne.sampleposterior, N=5, seed=1), {"posterior", "ratio"}),
     "logratio": (of_data(ne.logratio, grid=GRID), {"ratio"}),
+    "logposterior": (of_data(ne.logposterior, theta=GRID), {"posterior"}),
     "summarystatistics": (of_data(ne.summarystatistics), set(KINDS) - {"ensemble"}),
     "outlierscore": (of_data(ne.outlierscore), set(KINDS)),
     "assess": (assessment, set(KINDS)),

@@ -39,11 +39,11 @@ def test_tanhloss_finds_the_mode_in_the_parameters_own_units(engine):
         return stats.invgamma(1).rvs((K, 1), random_state=rng)
 
     data, loss = DECADES | {"sampler": prior}, ne.tanhloss(0.1)
-    estimator = quick(quick(nn.mlp(), **data | {"epochs": 2}), **data | {"epochs": 12}, loss=loss)
+    estimator = quick(quick(nn.mlp(), **data | {"epochs": 2}), **data | {"epochs": 6}, loss=loss)
     Z, grid = np.linspace(0.2, 0.8, 9)[:, None] * [0.3, 0.8, 1.2, 1.7], np.linspace(0.01, 4, 1000)
     risks = stats.invgamma(5, scale=1 + Z.sum(axis=1, keepdims=True)).pdf(grid) @ loss(grid[:, None], grid)
     assert estimator.fit.link.logged.all()  # The mode of the logarithm would be 1.2 times as large.
-    assert np.mean(ne.estimate(estimator, Z)[:, 0] / grid[risks.argmin(axis=1)]) == pytest.approx(1, abs=0.08)
+    assert np.mean(ne.estimate(estimator, Z)[:, 0] / grid[risks.argmin(axis=1)]) == pytest.approx(1, abs=0.06)
 
 
 @pytest.mark.julia

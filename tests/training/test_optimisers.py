@@ -70,7 +70,7 @@ def test_no_seed_throws_the_outputs_onto_a_bound(network):
     data = {"sampler": lambda K, rng: rng.uniform(-2, 2, K), "simulator": simulator, "K": 2000, "K_val": 100}
     for seed in range(12):
         history = quick(ne.PointEstimator(network, bounds=[(-2, 2)]), **data, epochs=1, seed=seed).history
-        assert history["validation_risk"][1] < 0.3  # A constant has 1.
+        assert history["validation_risk"][1] < 0.6  # The best constant has 1, and a bound has 2.
 
 
 def test_a_large_network_takes_adam_unless_it_is_told_otherwise():

@@ -4,7 +4,7 @@ function workspace()
     supply_missing_import()
     space = Module(:Workspace)
     Core.eval(space, :(using NeuralEstimators, Flux))
-    for (name, value) in pairs((; mean, logmean, logsquare, Activation, Logarithms, NormalisedConv, FillGaps, Observed))
+    for (name, value) in pairs((; mean, logmean, NormalisedConv))
         Core.eval(space, :($name = $value))
     end
     return space
