@@ -21,7 +21,7 @@ def folded(estimator: Estimator, plan: Plan) -> tuple[NDArray[np.float32], bool]
     if estimator.encodings:
         raise ValueError(f"upstream has no counterpart of {estimator.encodings}; encode the data yourself instead")
     if plan.kind == "gaussians":
-        raise ValueError(NO_FULL_COVARIANCES)
+        raise ValueError(f"{NO_FULL_COVARIANCES}. Use that, and {HINT}")
     if any(part is not None for part in (fit.inputs.knees, fit.inputs.floors, fit.link.logged, fit.baseline)):
         raise ValueError(f"the estimator transforms its data or parameters in a way that upstream cannot; {HINT}")
     arrays = split_weights(fit.weights.astype(np.float64), plan.shapes)
