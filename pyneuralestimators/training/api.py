@@ -73,6 +73,9 @@ def train(
     - ``theta_train``, ``theta_val`` and ``simulator``.
     - ``theta_train``, ``theta_val``, ``Z_train`` and ``Z_val``, and perhaps ``X_train`` and ``X_val``.
 
+    For fixed data and any network but an untrained ``cnn()`` or ``mlp()``, the defaults are Adam, 50 epochs and batches
+    of 64.
+
     Args:
         dims: For xarray, the dimensions that hold a replicate, the grid first.
         K: The number of data sets in an epoch, with a sampler.
@@ -132,6 +135,8 @@ def train(
         if not member.fit:
             raise ValueError("freeze_summary_network needs a trained estimator, whose summaries are worth keeping")
         member.network.after_pooling()
+    if simulator is None and not settings.frozen and not group.first.network.is_ready_made:
+        settings = settings.against_overfitting()
     least_batch = settings.batch(0)
 
     def feed_for(member: Estimator, seed: int) -> Feed:

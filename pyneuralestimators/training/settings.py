@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,15 @@ class Settings:
     seed: int
     optimiser: str | None = field(default="adam", metadata=checks.OPTIONAL)
     frozen: bool = field(default=False, metadata=checks.OPTIONAL)
+
+    def against_overfitting(self) -> Settings:
+        """The defaults for a network that may be able to learn a fixed set of data by heart.
+
+        SOAP would do so within a few epochs. A long run of Adam's noisier steps ends with smaller errors.
+        """
+        return replace(
+            self, optimiser=self.optimiser or "adam", epochs=self.epochs or 50, batchsize=self.batchsize or 64
+        )
 
     @property
     def last_epoch(self) -> int:

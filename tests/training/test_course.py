@@ -95,6 +95,13 @@ def test_a_frozen_run_resumes_exactly_with_gaps_and_a_baseline(tmp_path, monkeyp
     )
 
 
+def test_own_layers_on_fixed_data_take_adam_for_fifty_epochs():
+    theta = normal_prior(200, rng := np.random.default_rng(0))
+    data = fixed(theta, normal_mean(theta, rng)) | {"epochs": None}
+    told = quick(**data | {"epochs": 50}, optimiser="adam", batchsize=64, learning_rate=5e-3)
+    assert_array_equal(quick(**data).fit.weights, told.fit.weights)
+
+
 def test_what_has_no_summaries_to_freeze_is_refused():
     with pytest.raises(ValueError, match="needs a trained estimator"):
         quick(freeze_summary_network=True)
