@@ -119,17 +119,16 @@ def other_models() -> None:
 
 
 def for_em() -> Any:
-    """cnn() on a prior a quarter wider than the model's: with the defaults, and then frozen at m = nsims = 30."""
+    """cnn() at m = 1, on a prior a quarter wider than the model's."""
     wide = models.GaussianProcess((16, 16), range=(0, 0.5))
-    data = {"sampler": wide.prior, "simulator": wide.simulate}
-    estimator = trained("wide", ne.PointEstimator(nn.cnn(), bounds=wide.bounds), **data)
-    return trained("wide-30", estimator, **data, m=30, freeze_summary_network=True)
+    estimator = ne.PointEstimator(nn.cnn(), bounds=wide.bounds)
+    return trained("wide", estimator, sampler=wide.prior, simulator=wide.simulate)
 
 
 def gaps() -> None:
     """300 fields a row."""
     estimator = for_em()
-    print(f"Training for EM took {seconds['wide'] + seconds['wide-30']:.0f} s.\n")
+    print(f"Training for EM took {seconds['wide']:.0f} s.\n")
     masking = ["Masking, trained on random", "Masking, trained on clouds"]
     header("Gaps", "Exact median", *masking, "Exact MAP", "EM", "EM to exact MAP", "At most", "Converged")
     for pattern, share in (("random", 0.25), ("block", 0.25), ("random", 0.5), ("clouds", 0.5)):
@@ -139,7 +138,7 @@ def gaps() -> None:
             em = ne.EM(
                 list(Z), estimator, MODEL.simulateconditional, 0.2, nsims=30, bounds=MODEL.bounds, seed=1, verbose=False
             )
-        masked = [ne.estimate(default(kind), Z) for kind in ("random", "clouds")]
+        masked = [ne.estimate(default(kind), Z, extrapolate=True) for kind in ("random", "clouds")]
         errors = [
             np.abs(e.ravel() - theta[:, 0]).mean() for e in (posterior.median(), *masked, posterior.map(), em.estimate)
         ]

@@ -264,7 +264,7 @@ def release(s: Sides) -> Iterator[Row]:
         return lambda: Figure(s.ours("torch", ours)["training"]), lambda: Figure(s.release(theirs)["training"])
 
     yield "torch, default `train` of `cnn()`, simulation included", "release 0.1.0", 2.5, *sides("default", "default")
-    yield "The same and then frozen at m = 30, for EM", "its defaults at m = 30", 8, *sides("frozen", "m30")
+    yield "The same and then frozen at m = 30", "its defaults at m = 30", 8, *sides("frozen", "m30")
 
 
 def simulation(s: Sides) -> Iterator[Row]:
