@@ -1,6 +1,6 @@
 """From a gradient to a change of the weights, for every engine.
 
-SOAP (Vyas et al. 2024, arXiv:2409.11321) is Adam in a rotated basis. For a layer whose weights have the gradient
+SOAP (Vyas et al. 2024) is Adam in a rotated basis. For a layer whose weights have the gradient
 ``G``, the basis is that of the eigenvectors of the running means of ``G Gᵀ`` and ``Gᵀ G``. Correlated inputs then no
 longer slow learning, and the summaries of a data set are as a rule highly correlated.
 """

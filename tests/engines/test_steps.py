@@ -17,6 +17,7 @@ from pyneuralestimators.estimators.build import inputs_for
 from pyneuralestimators.training.lessons import prepared_block
 from pyneuralestimators.training.start import initialised
 
+FORMER = nn.Chain(nn.NormalisedConv((3, 3), 2), nn.GlobalMeanPool(), nn.Flatten())
 NETWORKS = {
     "series": (nn.cnn(ndim=1, channels=3, width=4), (37,), None),
     "grid with channels": (nn.cnn(channels=3, width=4), (11, 14, 2), None),
@@ -24,6 +25,7 @@ NETWORKS = {
     "cube": (nn.cnn(ndim=3, channels=2, width=4), (5, 4, 6), None),
     "gappy series with channels": (nn.cnn(ndim=1, channels=3, width=4), (23, 2), ne.Masking()),
     "gappy grid": (nn.cnn(channels=3, width=4), (6, 9), ne.Masking()),
+    "that of release 0.1.0 for gaps": (nn.DeepSet(FORMER, nn.Dense(3), "logmean"), (6, 5), ne.Masking()),
     "vectors": (nn.mlp(width=4), (3,), None),
 }
 LOSSES = {
