@@ -108,7 +108,7 @@ class Link:
         inside = (theta > self.bounds[:, 0]) & (theta < self.bounds[:, 1])
         if self.logged is not None:
             inside &= (theta > 0) | ~self.logged
-        return inside.all(axis=1)
+        return np.asarray(inside.all(axis=1))
 
     def standard(self, theta: NDArray) -> NDArray[np.float64]:
         if self.logged is None:
