@@ -30,7 +30,7 @@ from pyneuralestimators.engines.julia import environment as julia_environment
 
 PEERS = Path(__file__).parent / "peers"
 UPSTREAM_TARGET = 0.021
-PEER_EPOCHS = 6
+PEER_EPOCHS = 16
 """BayesFlow's rate falls over its epochs."""
 
 Result = dict[str, Any]

@@ -66,10 +66,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def _shrinkage(device: str) -> int:
+    """How many pieces a block of data goes through a network in. On the CPU, activations should fit in its cache."""
+    return ACTIVATIONS if device == "cpu" else 2
+
+
 def outputs_of(network: Forward, batch: Batch, pooled: bool = False) -> NDArray[np.float32]:
-    """``network.evaluate``, on as many data sets at a time as keep its activations small."""
-    at_once = max(block_values() // ACTIVATIONS * len(batch.m) // batch.rows.size, 1)
-    parts = (Batch(batch.rows[rows], batch.m[own], batch.X[own]) for own, rows in batch.spans(at_once))
+    """``network.evaluate``, a piece at a time."""
+    most_rows = max(block_values() // _shrinkage(network.device) // batch.rows[0].size, 1)
+    (pieces,) = batch.steps(len(batch.m), most_rows)
+    parts = (Batch(batch.rows[rows], batch.m[own], batch.X[own]) for own, rows in pieces)
     return np.concatenate([network.evaluate(part, pooled) for part in parts])
 
 
@@ -123,9 +129,9 @@ class Evaluator:
                 self.findings.flag(start, objection.bad, objection.problem, objection.status != Status.MISFIT)
 
     def blocks(self, data: Collection, device: str = "cpu") -> Iterator[tuple[int, Sets]]:
-        """Each with the position of its first data set. On the CPU they are small, to keep activations in its cache."""
-        start, shrinkage = 0, ACTIVATIONS if device == "cpu" else 2
-        for sets in data.blocks(self.batchsize or max(data.sets_per_block // shrinkage, 1)):
+        """Each with the position of its first data set."""
+        start = 0
+        for sets in data.blocks(self.batchsize or max(data.sets_per_block // _shrinkage(device), 1)):
             yield start, sets
             start += len(sets.m)
 

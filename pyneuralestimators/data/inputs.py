@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,8 +35,8 @@ class Prepared:
     """The rows of the batch on the scale that all data sets share, with NaN in the gaps and no masks."""
     ties: NDArray[np.float64] | None
     """As in ``Sets``."""
-    uncompressed: NDArray
-    """``values`` without any ``asinh``, which would hide how far out an absurd one lies."""
+    uncompressed: Callable[[], NDArray]
+    """Gives ``values`` without any ``asinh``, which would hide how far out an absurd one lies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,9 +152,10 @@ class Inputs:
         conditions[:, 0] = sets.m
         conditions[:, 1] = encoded.missing
         conditions[:, 2:] = sets.X
-        uncompressed = scaled
-        if self.knees:
-            uncompressed = np.where(self.knees.gain.reshape(centre.shape) > 0, np.sinh(rows), scaled)
+
+        def uncompressed() -> NDArray:
+            return np.where(self.knees.gain.reshape(centre.shape) > 0, np.sinh(rows), scaled) if self.knees else scaled
+
         return Prepared(Batch(self._finished(shown), encoded.m, extra), conditions, scaled, encoded.ties, uncompressed)
 
     def _laid_out(self, encoded: Sets) -> tuple[NDArray, NDArray | None, NDArray]:

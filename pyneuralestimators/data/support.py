@@ -70,7 +70,7 @@ def summarise(prepared: Prepared) -> NDArray[np.float64]:
     """The level, the spread and the largest size of each standardised data set, on scales that tame heavy tails."""
     batch = prepared.batch
     channels = prepared.values.shape[1]
-    values = prepared.uncompressed.astype(np.float64).ravel()
+    values = prepared.uncompressed().astype(np.float64).ravel()
     values[np.isnan(values)] = 0
     size = channels * math.prod(batch.rows.shape[2:])
     starts, n = (np.cumsum(batch.m) - batch.m) * size, batch.m * size * (1 - prepared.conditions[:, 1])

@@ -83,10 +83,10 @@ class PosteriorEstimator(Drawn):
         return baseline if sharp.any() or baseline.is_useful(values) else None
 
     def target(self, theta: NDArray, rng: np.random.Generator, predicted: NDArray | float = 0.0) -> NDArray:
-        return self._residual(theta, predicted)
+        return self._residual(self.trained.link.inverse(theta), predicted)
 
-    def _residual(self, theta: NDArray, predicted: Any) -> NDArray:
-        values, baseline = self.trained.link.inverse(theta), self.trained.baseline
+    def _residual(self, values: NDArray, predicted: Any) -> NDArray:
+        baseline = self.trained.baseline
         return baseline.residual(values, predicted) if baseline else values
 
     def with_predicted(self, outputs: NDArray, batch: Batch) -> NDArray:
@@ -118,20 +118,24 @@ class PosteriorEstimator(Drawn):
         values = self.family.draw(outputs, head, rng.standard_normal((N, len(self.names))), rng)
         return fit.link(fit.baseline.restored(values, predicted) if fit.baseline else values)
 
-    def log_density(self, run: Run, row: NDArray, theta: NDArray) -> NDArray[np.float64]:
-        """``(G,)`` for one data set, at parameters ``(G, d)`` that the link can reach."""
-        fit, (outputs, head, predicted) = self.trained, self._given(run, row)
-        log_jacobian = -fit.link.log_slope(theta) - (fit.baseline.log_determinant if fit.baseline else 0)
-        return self.family.log_density(outputs, head, self._residual(theta, predicted)) + log_jacobian
+    def log_densities(self, run: Run, data: Collection, theta: NDArray) -> NDArray[np.float64]:
+        """``(K, G)`` at the parameters ``(G, d)``."""
+        link, baseline = self.trained.link, self.trained.baseline
+        rows, inside = run(self, data), link.reaches(theta)
+        result = np.full((len(data), len(theta)), -np.inf)
+        if not inside.any():
+            return result
+
+        values = link.inverse(theta[inside])
+        log_jacobian = -link.log_slope(theta[inside]) - (baseline.log_determinant if baseline else 0)
+        for own, row in zip(result, rows, strict=True):
+            outputs, head, predicted = self._given(run, row)
+            own[inside] = self.family.log_density(outputs, head, self._residual(values, predicted)) + log_jacobian
+        return result
 
 
 def log_posteriors(group: Group, run: Run, data: Collection, theta: NDArray) -> NDArray[np.float64]:
     """``(K, G)``: the logarithm of the mean of the members' densities."""
-    result = np.full((len(group.members), len(data), len(theta)), -np.inf)
     members: Any = group.members
-    for member, own in zip(members, result, strict=True):
-        inside = member.trained.link.reaches(theta)
-        for k, row in enumerate(run(member, data)):
-            if inside.any():
-                own[k, inside] = member.log_density(run, row, theta[inside])
-    return np.logaddexp.reduce(result) - np.log(len(members))
+    each = [member.log_densities(run, data, theta) for member in members]
+    return np.logaddexp.reduce(each) - np.log(len(members))

@@ -56,16 +56,17 @@ class RatioEstimator(Drawn):
         return super().of_prior(theta, draw) | {"prior": draw(PRIOR_DRAWS)}
 
     def sampler(self, group: Group, grid: Any, logprior: Any) -> Sampler:
-        points, log_mass = self._candidates(grid, logprior)
+        points, log_mass = self._grid_points(grid, logprior)
 
         def draws(run: Run, data: Collection, N: int, generators: Generators) -> Iterator[NDArray[np.float64]]:
             too_narrow = np.zeros(len(data), bool)
             each = summaries_of(group, run.one_by_one(), data)  # A change in the last digit could change a draw.
             for k, (summaries, rng) in enumerate(zip(each, generators, strict=False)):
                 log_ratio = partial(_log_ratio, group, run, summaries)
-                found = self._enough(log_ratio, N, rng) if grid is None else None
-                too_narrow[k] = grid is None and found is None
-                candidates, weights = found or _weighted(points, log_ratio(points) + log_mass)
+                if grid is None:
+                    (candidates, weights), too_narrow[k] = self._candidates_for(log_ratio, N, rng)
+                else:
+                    candidates, weights = _weighted(points, log_ratio(points) + log_mass)
                 yield candidates[resample(weights, N, rng)]
             if too_narrow.any():
                 _refuse(run, data, too_narrow)
@@ -76,8 +77,13 @@ class RatioEstimator(Drawn):
     def _smooth_prior(self) -> SmoothPrior:
         return SmoothPrior(np.asarray(self.trained.prior))
 
-    def _enough(self, log_ratio: Callable[[NDArray], NDArray], N: int, rng: np.random.Generator) -> Weighted | None:
-        """Weighted points that N draws can be taken from: the prior's draws if they will do, or else new ones."""
+    def _candidates_for(
+        self, log_ratio: Callable[[NDArray], NDArray], N: int, rng: np.random.Generator
+    ) -> tuple[Weighted, bool]:
+        """Weighted points to take N draws from, and whether they are too few.
+
+        They are the prior's draws if those will do, or else new ones.
+        """
         prior, wanted = np.asarray(self.trained.prior), min(2 * N, max(2000, N // 2))
         log_weight = log_ratio(prior[:PILOT])
         size = effective_size(log_weight)
@@ -85,13 +91,15 @@ class RatioEstimator(Drawn):
         if not (PILOT_SIZE <= size < 0.7 * wanted * PILOT / len(prior) and self._smooth_prior.fits):
             log_weight = np.append(log_weight, log_ratio(prior[PILOT:]) if len(prior) > PILOT else [])
             size = effective_size(log_weight)
+        of_prior = _weighted(prior[: len(log_weight)], log_weight)
         if size >= wanted:
-            return _weighted(prior, log_weight)
-        if self._smooth_prior.fits:
-            return self._smooth_prior.weighted(log_ratio, log_weight, wanted, rng)
-        return _weighted(prior, log_weight) if size >= min(wanted, len(prior)) / 8 else None
+            return of_prior, False
+        if not self._smooth_prior.fits:
+            return of_prior, size < min(wanted, len(prior)) / 8
+        new = self._smooth_prior.weighted(log_ratio, log_weight, wanted, rng)
+        return new or of_prior, new is None
 
-    def _candidates(self, grid: Any, logprior: Callable[[NDArray], NDArray] | None) -> tuple[NDArray, NDArray]:
+    def _grid_points(self, grid: Any, logprior: Callable[[NDArray], NDArray] | None) -> tuple[NDArray, NDArray]:
         """The points to draw among, and the logarithms of their prior masses."""
         prior = self.trained.prior
         if grid is None and logprior is None and prior is not None:

@@ -42,7 +42,7 @@ class Cores:
             self._worker = self._stack.enter_context(ThreadPoolExecutor(1, "training"))
             threads = self._network.threads(max(cores - cores // 2, 1))
             self._worker.submit(threads.__enter__).result()
-            self._stack.callback(self.run, threads.__exit__, None, None, None)
+            self._stack.callback(lambda: self._start(threads.__exit__, None, None, None).result())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,10 +60,6 @@ class Cores:
         future: Future[T] = Future()
         future.set_result(function(*arguments))
         return future
-
-    def run(self, function: Callable[..., T], *arguments: object) -> T:
-        """Call ``function`` on the network's thread."""
-        return self._start(function, *arguments).result()
 
     def each(self, function: Callable[..., T], items: Iterable[object]) -> Iterator[T]:
         """``function`` of each of ``items`` in turn, on the network's thread. The next item is made meanwhile."""
