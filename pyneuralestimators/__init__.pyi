@@ -17,6 +17,8 @@ from .data.encodings import Standardising as Standardising
 from .data.encodings import Transforming as Transforming
 from .data.gaps import encodedata as encodedata
 from .data.gaps import removedata as removedata
+from .data.graphs import SpatialGraph as SpatialGraph
+from .data.graphs import spatialgraph as spatialgraph
 from .data.results import UnusableWarning as UnusableWarning
 from .data.support import ExtrapolationWarning as ExtrapolationWarning
 from .engines import set_engine as set_engine

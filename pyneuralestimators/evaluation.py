@@ -102,54 +102,54 @@ class Evaluator:
                 networks[key] = built(estimator, self.engine, self.use_gpu)
             return networks[key]
 
-    def prepared(self, estimator: Estimator, sets: Sets, start: int = 0) -> Prepared:
+    def prepared(self, estimator: Estimator, sets: Sets, block: NDArray[np.int64]) -> Prepared:
         """The data sets as the network takes them, after the checks that need no score."""
         inputs, support = estimator.trained.inputs, estimator.trained.support
         if not self.extrapolate:
             for step in inputs.encoding:
                 step.check_range(sets)
-            self._heed(fill_values(sets, inputs, support), sets, start)
+            self._heed(support.of_sizes(sets, inputs) if support else (), sets, block)
+            self._heed(fill_values(sets, inputs, support), sets, block)
         are_copies = sets.simulated and self.extrapolate  # As in EM, whose completions may outnumber any trained m.
         prepared = inputs.prepare(sets, support.largest_m if support and are_copies else np.inf)
         if support and not self.extrapolate:
-            self._heed(support.objections(prepared), sets, start)
+            self._heed(support.objections(prepared), sets, block)
         return prepared
 
     def screen(self, estimator: Estimator, sets: Sets) -> None:
         """Refuse the data sets that running the estimator would, without running it."""
-        prepared, support = self.prepared(estimator, sets), estimator.trained.support
+        block = np.arange(len(sets.m))
+        prepared, support = self.prepared(estimator, sets, block), estimator.trained.support
         if support and not self.extrapolate:
-            self._heed(far_sets(sets, support.scores(prepared)), sets, 0)
+            self._heed(far_sets(sets, support.scores(prepared)), sets, block)
 
-    def _heed(self, objections: Iterable[Objection], sets: Sets, start: int) -> None:
+    def _heed(self, objections: Iterable[Objection], sets: Sets, block: NDArray[np.int64]) -> None:
         for objection in objections:
             if objection.status != Status.MISFIT and not (self.findings and self.findings.lenient):
                 sets.refuse(*objection)
             elif self.findings:
-                self.findings.flag(start, objection.bad, objection.problem, objection.status != Status.MISFIT)
+                self.findings.flag(block, objection.bad, objection.problem, objection.status != Status.MISFIT)
 
-    def blocks(self, data: Collection, device: str = "cpu") -> Iterator[tuple[int, Sets]]:
-        """Each with the position of its first data set."""
-        start = 0
-        for sets in data.blocks(self.batchsize or max(data.sets_per_block // _shrinkage(device), 1)):
-            yield start, sets
-            start += len(sets.m)
+    def blocks(self, data: Collection, device: str = "cpu") -> Iterator[tuple[NDArray[np.int64], Sets]]:
+        """Each after the positions of its data sets."""
+        return data.placed_blocks(self.batchsize or max(data.sets_per_block // _shrinkage(device), 1))
 
     def __call__(self, estimator: Estimator, data: Collection, pooled: bool = False) -> NDArray:
         """``Forward.evaluate`` on all of ``data``, ``with_predicted``. Of an ensemble, the first member scores them."""
-        results, network = [], self.network(estimator)
-        for start, sets in self.blocks(data, network.device):
-            prepared = self.prepared(estimator, sets, start)
+        results, blocks, network = [], [], self.network(estimator)
+        for block, sets in self.blocks(data, network.device):
+            prepared = self.prepared(estimator, sets, block)
             outputs = network.evaluate(prepared.batch, pooled)
             if not np.isfinite(outputs).all():
                 replace(self, findings=None).screen(estimator, sets)  # That says more, if it has an objection.
                 overflows = ~np.isfinite(outputs).all(axis=1)
                 sets.refuse(overflows, "makes the network overflow; are its units right?", Status.OUT_OF_RANGE)
             if self.findings and self.findings.fit is estimator.fit:
-                scores = self.findings.score(start, prepared, network.evaluate(prepared.batch) if pooled else outputs)
-                self._heed(far_sets(sets, scores), sets, start)
+                scores = self.findings.score(block, prepared, network.evaluate(prepared.batch) if pooled else outputs)
+                self._heed(far_sets(sets, scores), sets, block)
             results.append(outputs if pooled else estimator.with_predicted(outputs, prepared.batch))
-        return results[0] if len(results) == 1 else np.concatenate(results)
+            blocks.append(block)
+        return results[0] if len(results) == 1 else np.concatenate(results)[np.concatenate(blocks).argsort()]
 
     def conditional(self, estimator: Estimator, summaries: NDArray, values: NDArray) -> NDArray[np.float32]:
         return _at_each(self.network(estimator).conditional, summaries, values)
@@ -197,7 +197,7 @@ class Call:
     def check_size(self, data: Data) -> None:
         """Labelled data sets share their m, so a wrong one is an error at once, and not NaN for each."""
         seen = self.first.trained.support
-        if seen and data.source is not None and not self.run.extrapolate:
+        if seen and data.source is not None and not self.run.extrapolate and not data.geometry.at_sites:
             seen.check_size(data.values.shape[len(data.rows.shape)], data.name)
 
     def watching(self, data: Collection, lenient: bool = False) -> Evaluator:

@@ -38,6 +38,7 @@ def by_quadrature(
     simulator: Simulator,
     loglikelihood: Callable[..., NDArray],
     cells: int,
+    levels: tuple[float, ...] = LEVELS,
     **fields: Any,
 ) -> Model:
     """``loglikelihood(Z, *axes)`` gives ``(K, cells, ..., cells)`` at the midpoints ``axes`` of the prior's cells."""
@@ -48,11 +49,11 @@ def by_quadrature(
         values = loglikelihood(Z, *axes)
         over = tuple(range(1, values.ndim))
         weights = np.exp(values - values.max(axis=over, keepdims=True))
-        result = np.empty((len(Z), len(edges), len(LEVELS)))
+        result = np.empty((len(Z), len(edges), len(levels)))
         for j, own in enumerate(edges):
             masses = weights.sum(axis=tuple(axis for axis in over if axis != j + 1))
             cdfs = np.pad(masses.cumsum(axis=1), ((0, 0), (1, 0)))
-            result[:, j] = [np.interp(LEVELS, cdf / cdf[-1], own) for cdf in cdfs]
+            result[:, j] = [np.interp(levels, cdf / cdf[-1], own) for cdf in cdfs]
         return result
 
     def quantiles(Z: NDArray) -> NDArray:

@@ -5,26 +5,28 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from .base import Model, by_quadrature, periodic, uniform, with_unit_variance
+from .base import LEVELS, Model, by_quadrature, periodic, uniform, with_unit_variance
 
 STEPS = 256
 
 
-def short_memory() -> Model:
+def short_memory(steps: int = STEPS, levels: tuple[float, ...] = LEVELS) -> Model:
     def simulator(theta: NDArray, rng: np.random.Generator) -> NDArray:
-        (a, sd), Z = theta.T, rng.standard_normal((STEPS, len(theta)))
+        (a, sd), Z = theta.T, rng.standard_normal((steps, len(theta)))
         Z[0] /= np.sqrt(1 - a**2)
-        for t in range(1, STEPS):
+        for t in range(1, steps):
             Z[t] += a * Z[t - 1]
         return (Z * sd).T[:, None]
 
     def loglikelihood(Z: NDArray, a: NDArray, sd: NDArray) -> NDArray:
         z = Z[:, 0, :, None]
         squares = (1 - a**2) * z[:, 0] ** 2 + ((z[:, 1:] - a * z[:, :-1]) ** 2).sum(axis=1)
-        return 0.5 * np.log1p(-(a**2))[:, None] - STEPS * np.log(sd) - 0.5 * squares[..., None] / sd**2
+        return 0.5 * np.log1p(-(a**2))[:, None] - steps * np.log(sd) - 0.5 * squares[..., None] / sd**2
 
     bounds = {"coefficient": (-0.9, 0.9), "sd": (0.5, 2)}
-    return by_quadrature("An autoregression of 256 steps", bounds, simulator, loglikelihood, 150, on_grid=True)
+    return by_quadrature(
+        f"An autoregression of {steps} steps", bounds, simulator, loglikelihood, 150, levels, on_grid=True
+    )
 
 
 def long_memory() -> Model:

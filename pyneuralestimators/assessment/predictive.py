@@ -22,6 +22,9 @@ from ..inference.simulating import Lookalikes
 
 MOST_VARIABLES = 4
 """More columns or channels than this are described together."""
+MOST_SITES, MOST_PAIRS = 1000, 1000
+"""The most sites behind a variogram, and the most pairs of them in a class of distance."""
+SITE_VARIOGRAM = "variogram"
 PROBS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 Names = Sequence[str] | None
 OVERALL = "all together"
@@ -79,9 +82,14 @@ def _with_p_values(table: pd.DataFrame, values: NDArray) -> pd.DataFrame:
 
 def _statistics(sets: Sets, inputs: Inputs, columns: Names = None) -> list[Statistic]:
     """Of data sets that share their m."""
+    points = sets.sites[0].layout.points if sets.sites else None
+    sets = sets.as_vectors() if sets.sites else sets
     for step in sorted(inputs.encoding, key=lambda step: step.stage):
         sets = step.comparable(sets)
-    Z = sets.rows.reshape(len(sets.m), -1, *inputs.replicate[: inputs.ndim], math.prod(inputs.replicate[inputs.ndim :]))
+    if points is not None:
+        return _at_sites(sets, points)
+    grid, channels = sets.rows.shape[1 : 1 + inputs.ndim], math.prod(inputs.replicate[inputs.ndim :])
+    Z = sets.rows.reshape(len(sets.m), -1, *grid, channels)
     last = inputs.axes[-1] if inputs.axes and len(inputs.replicate) == inputs.ndim + 1 else None
     names = (last.names if last else None) or columns or ()
     if len(names) != Z.shape[-1]:
@@ -106,6 +114,25 @@ def _statistics(sets: Sets, inputs: Inputs, columns: Names = None) -> list[Stati
             product = _standard(Z[..., i]) * _standard(Z[..., j])
             found.append(Statistic(f"correlation of {names[i]} and {names[j]}", np.nan, _mean(product)))
     return found
+
+
+def _at_sites(sets: Sets, points: NDArray) -> list[Statistic]:
+    """A variogram over classes of distance, and the margin. Ranks count only above their level of censoring."""
+    Z = sets.rows.reshape(len(sets.m), -1, len(points))
+    if "tau" in sets.per_set:
+        Z = np.maximum(Z, sets.per_set["tau"][:, :, None])
+    some = np.linspace(0, len(points) - 1, min(len(points), MOST_SITES)).astype(int)
+    first, second = some[np.array(np.triu_indices(len(some), 1))]
+    distances = np.linalg.norm(points[first] - points[second], axis=1)
+    ends = np.unique(np.geomspace(min(len(some) / 2, len(distances) / 4), len(distances) * 0.7, 12).astype(int))
+
+    found = []
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Gaps may leave a class with no pair.
+        for pairs in filter(len, np.split(distances.argsort(), ends)[:-1]):
+            pairs = pairs[:: -(-len(pairs) // MOST_PAIRS)]
+            halves = (Z[..., first[pairs]] - Z[..., second[pairs]]) ** 2 / 2
+            found.append(Statistic(SITE_VARIOGRAM, distances[pairs].mean(), _mean(halves)))
+        return found + ([] if "tau" in sets.per_set else list(_marginal(Z.reshape(len(Z), -1), with_quantiles=True)))
 
 
 def _mean(values: NDArray) -> NDArray:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .. import checks
 from ..data.dimensions import Geometry
+from ..data.graphs import for_user
 from ..data.read import Data, read
 from ..data.sets import Collection
 from ..data.single import renamed
@@ -182,7 +183,7 @@ def _of_function(
 
     start = time.perf_counter()
     own = beside.first.names if beside else data.names
-    estimates = [vector(function(z), "the function's result", own) for sets in data.sets.blocks() for z in sets.split()]
+    estimates = data.sets.map(lambda z: vector(function(for_user(z)), "the function's result", own))
     seconds = time.perf_counter() - start
     if {len(estimate) for estimate in estimates} != {data.theta.shape[1]}:
         raise ValueError(f"the function must return a value for each of {tuple(shown)}; got {estimates[0]}")

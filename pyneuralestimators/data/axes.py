@@ -43,6 +43,13 @@ def is_spatial(name: Any) -> bool:
     return bool(_words(name) & (ROWS | COLUMNS))
 
 
+def is_time(dim: Any, Z: Any) -> bool:
+    """Whether a dimension of the xarray ``Z`` runs through time, by its name or its coordinate."""
+    if _words(dim) & TIMES or str(dim).lower() in ("t", "day", "month", "hour"):
+        return True
+    return dim in Z.indexes and _seconds(Z[dim].values[:1]) is not None
+
+
 def is_longitude(name: Any, attrs: Mapping[str, Any]) -> bool:
     """By its name, or by the units or the standard name that the CF conventions give it."""
     in_degrees_east = re.fullmatch(r"degrees?_?(east|E)", str(attrs.get("units")))

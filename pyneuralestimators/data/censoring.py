@@ -141,18 +141,48 @@ class Censoring(Encoding):
         limit = np.maximum if self.side == "below" else np.minimum
         return replace(sets, rows=limit(sets.rows, np.asarray(self.threshold)))
 
-    def __call__(self, sets: Sets) -> Sets:
-        """The replicates that are not wholly censored, each with a last axis of features, and a count of them."""
+    def _levelled(self, sets: Sets) -> tuple[Sets, NDArray, NDArray[np.bool_]]:
+        """The data on the scale that they are censored on, their level of censoring, and which values pass it."""
         if self.ranked:
             tau = self._levels(sets)
-            values, ties = _uniform(sets, tau, self.rule == "joint")
-            sets, level = replace(sets, ties=ties), sets.spread(tau)
+            ranks, ties = _uniform(sets, tau, self.rule == "joint")
+            sets, level = replace(sets, rows=ranks, ties=ties), sets.spread(tau)
         elif np.shape(self.threshold) in ((), sets.rows.shape[1:][-1:] or (1,)):
-            values, level = sets.rows, np.asarray(self.threshold)
+            level = np.asarray(self.threshold)
         else:
             raise ValueError(f"threshold {self.threshold} does not fit replicates of shape {sets.rows.shape[1:]}")
+        return sets, level, sets.rows > level if self.side == "below" else sets.rows < level
 
-        seen = values > level if self.side == "below" else values < level
+    def at_sites(self, sets: Sets) -> Sets:
+        """Each site is a component. A value gains a flag for passing the level, and ranks become normal scores."""
+        from scipy.special import ndtri
+
+        if np.ndim(self.threshold):
+            raise ValueError("at irregular sites, threshold must be one number for them all")
+        if self.ranked:
+            single = np.array([one.m == 1 for one in sets.sites])
+            sets.refuse(single, "has one replicate, but tau ranks each site over its replicates; use a threshold")
+
+        rows, shares, ties = [], [], []
+        for k in range(len(sets.m)):
+            one, level, seen = self._levelled(sets.as_vectors(slice(k, k + 1)))
+            gaps = np.isnan(one.rows)
+            shown = seen if self.rule == "componentwise" else seen.any(axis=1, keepdims=True)
+            values = np.where(shown | gaps, one.rows, level)
+            rows.append(np.column_stack([(ndtri(values) if self.ranked else values).ravel(), seen.ravel()]))
+            shares.append(seen.sum() / (~gaps).sum())
+            ties.append(one.ties)
+        if not sets.simulated:
+            sets.refuse(np.equal(shares, 0), "has no exceedance: every value is censored")
+
+        extra = np.column_stack([shares, *([self._levels(sets)] if self.ranked else [])])
+        sets = replace(sets, rows=np.concatenate(rows), extra=(*sets.extra, ("censoring", extra)))
+        return replace(sets, ties=np.ravel(np.array(ties))) if self.ranked else sets
+
+    def __call__(self, sets: Sets) -> Sets:
+        """The replicates that are not wholly censored, each with a last axis of features, and a count of them."""
+        sets, level, seen = self._levelled(sets)
+        values = sets.rows
         exceeds = _count(seen) > 0
         count = sets.total(exceeds)
         if not sets.simulated:
@@ -181,7 +211,7 @@ class Censoring(Encoding):
 
         features, extra = [values], [np.log(m), np.log1p(count), count / m]
         if self.ranked:
-            features = _tail_features(values, level, has_gaps)
+            features, tau = _tail_features(values, level, has_gaps), self._levels(sets)
             extra = [*extra[:2], count / m / (1 - tau), tau, np.log1p(-tau)]
         if self.rule == "componentwise":
             features.append(np.where(is_gap, np.nan, seen) if has_gaps else seen.astype(np.float64))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import ShapeError, indexed, is_xarray
-from .axes import Axis, is_count, is_spatial, rows_and_columns
+from .axes import Axis, is_count, is_spatial, is_time, rows_and_columns
 
 REPLICATE = "replicate"
 
@@ -34,6 +34,10 @@ class Geometry:
     largest_m: float = np.inf
     replicated: bool = True
     """If not, data sets have no axis for replicates."""
+    at_sites: bool = False
+    """Whether the data come from ``spatialgraph``."""
+    may_be_cube: bool = False
+    """Before training, whether the network can make a third axis of its grid from time."""
 
     @property
     def rank(self) -> int:
@@ -43,6 +47,11 @@ class Geometry:
         if self.shape is None or self.shape == shape:
             return True
         return len(shape) == self.rank and all(own in (None, n) for own, n in zip(self.shape, shape, strict=True))
+
+    @property
+    def shown(self) -> str:
+        """Its shape, for a message."""
+        return "values at sites" if self.at_sites else str(self.shape).replace("None", "any size")
 
     def completed(self, axes: Axes) -> Geometry:
         """With ``axes`` wherever it had no record."""
@@ -65,7 +74,7 @@ def replicate_dims(Z: Any, geometry: Geometry, dims: Any = None, looped: Sequenc
     shape = tuple(Z.sizes[dim] for dim in dims)
     if not geometry.fits(shape):
         raise ShapeError(
-            f"the dimensions {dims} have the shape {shape}, but the estimator was trained on {geometry.shape}"
+            f"the dimensions {dims} have the shape {shape}, but the estimator was trained on {geometry.shown}"
         )
     return dims
 
@@ -76,7 +85,10 @@ def _found_dims(Z: Any, geometry: Geometry, looped: Sequence[Any]) -> list[Any]:
     free = [dim for dim in Z.dims if dim != REPLICATE and dim not in looped]
     found = {place: dim for place, dim in enumerate(trained) if dim in free}
 
-    if len(shape) >= 2:
+    times = [dim for dim in free if dim not in trained and is_time(dim, Z)]
+    if geometry.ndim == 3 and not trained:  # Only sizes can say where training had the time of a cube.
+        found = _cube_dims(Z, shape, free, times)
+    elif len(shape) >= 2:
         places = [trained.index(dim) for dim in rows_and_columns(trained) or ()] or [0, 1]
         sizes = [shape[place] for place in places]
         pair = rows_and_columns([dim for dim in free if None in sizes or Z.sizes[dim] in sizes])
@@ -87,6 +99,10 @@ def _found_dims(Z: Any, geometry: Geometry, looped: Sequence[Any]) -> list[Any]:
     unfilled = [place for place in range(len(shape)) if place not in found]
     for place in sorted(unfilled, key=lambda place: shape[place] is None):
         candidates = [dim for dim in free if shape[place] in (None, Z.sizes[dim]) and dim not in found.values()]
+        if 0 < geometry.ndim <= place:  # Time is never taken for channels because its size happens to fit.
+            candidates = [dim for dim in candidates if dim not in times]
+        elif shape[place] is None and geometry.ndim == 1:
+            candidates = [dim for dim in candidates if dim in times] or candidates
         if len(candidates) != 1:
             problem = f"cannot tell which of the dimensions {dict(Z.sizes)}"
             if None in shape:
@@ -96,6 +112,16 @@ def _found_dims(Z: Any, geometry: Geometry, looped: Sequence[Any]) -> list[Any]:
             )
         found[place] = candidates[0]
     return [found[place] for place in range(len(shape))]
+
+
+def _cube_dims(Z: Any, shape: Sequence[int | None], free: Sequence[Any], times: Sequence[Any]) -> dict[int, Any]:
+    """Rows come before columns, and time before both or after both, if only one of those fits."""
+    pair = rows_and_columns(free)
+    if pair is None or len(times) != 1:
+        return {}
+    orders = [[*times, *pair], [*pair, *times]]
+    fitting = [dims for dims in orders if Geometry(tuple(shape[:3])).fits([Z.sizes[dim] for dim in dims])]
+    return dict(enumerate(fitting[0])) if len(fitting) == 1 else {}
 
 
 def over_data_sets(Z: Any, dims: Any, shared: Sequence[Any], K: int | None, name: str) -> list[Any]:
@@ -115,13 +141,29 @@ def over_data_sets(Z: Any, dims: Any, shared: Sequence[Any], K: int | None, name
     return candidates
 
 
-def grid_first(Z: Any, looped: Sequence[Any], dims: Any, ndim: int) -> list[Any]:
-    """Before training: the dimensions of a replicate, for a network that convolves over ``ndim`` of them."""
+def grid_first(Z: Any, looped: Sequence[Any], dims: Any, geometry: Geometry) -> list[Any]:
+    """Before training: the dimensions of a replicate, with those that the network convolves over first."""
     free = [dim for dim in Z.dims if dim != REPLICATE and dim not in looped]
     first = rows_and_columns(free) if dims is None else named(Z, dims)
-    if first is None and 0 < ndim < len(free):
+    if first is None and 0 < geometry.ndim < len(free):
         raise ShapeError(f"cannot tell which of {free} are the grid; name them, the grid first, with dims=(...)")
+
+    times = [dim for dim in free if first and dim not in first and is_time(dim, Z)]
+    if times and dims is None and geometry.ndim:
+        if len(times) > 1 or not (geometry.may_be_cube or geometry.ndim == 3):
+            raise ShapeError(
+                f"the data run through {times[0]!r}, but the network convolves over {geometry.ndim} axes. For a "
+                f"space-time cube, use cnn() or kernels of three axes. If the times are independent, call the "
+                f"dimension {REPLICATE!r}. To make channels of them, pass dims={(*(first or ()), *times)}"
+            )
+        first = [*times, *(first or ())]
     return [*(first or ()), *(dim for dim in free if dim not in (first or ()))]
+
+
+def is_cube(Z: Any, dims: Sequence[Any]) -> bool:
+    """Whether the first three of ``dims`` are rows, columns and time, in any order."""
+    pair = rows_and_columns(dims[:3]) or dims
+    return any(dim not in pair and is_time(dim, Z) for dim in dims[:3])
 
 
 def possible_dims(Z: Any, looped: Sequence[Any]) -> Iterator[list[Any]]:

@@ -34,6 +34,10 @@ class Encoding:
         """The encoded data sets. Their replicates may gain a last axis, and they may gain set-level inputs."""
         return sets
 
+    def at_sites(self, sets: Sets) -> Sets:
+        """The same for data at irregular sites, where each value must stay a row."""
+        return self(sets)
+
     def comparable(self, sets: Sets) -> Sets:
         """Replicates of the same shape, without whatever it leaves free, such as units or censored values."""
         return sets
@@ -112,6 +116,10 @@ class Masking(Encoding):
         # With gaps, the sample size is m times this share.
         log_share = np.log1p(-sets.missing * np.ones(len(sets.m)))[:, None]
         return replace(sets, extra=(*sets.extra, ("log share observed", log_share)))
+
+    def at_sites(self, sets: Sets) -> Sets:
+        """Missing stations are left out, and need no mask."""
+        return sets
 
     def finish(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         gaps = np.isnan(rows)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +36,9 @@ class Difference(NamedTuple):
     """If the gaps are also described at these cells, the name of that."""
 
 
-def _along(cells: NDArray, axis: int, where: str) -> Iterator[Difference]:
+def _along(cells: NDArray, axis: int, where: str, lags: Sequence[int] = LAGS) -> Iterator[Difference]:
     cells = np.moveaxis(cells, axis, 0)
-    for lag in LAGS:
+    for lag in lags:
         if len(cells) >= max(2, 4 * lag - 4):
             gaps = f"the clustering of gaps at lag {lag} {where}" if lag in (1, 4) else ""
             yield Difference(f"the variogram at lag {lag} {where}", cells[lag:], cells[lag:], cells[:-lag], gaps)
@@ -46,10 +46,10 @@ def _along(cells: NDArray, axis: int, where: str) -> Iterator[Difference]:
         yield Difference(f"the curvature {where}", cells[2:], cells[:-2], cells[1:-1])
 
 
-def _differences(cells: NDArray, variables: int) -> Iterator[Difference]:
+def _differences(cells: NDArray, variables: int, lags: Sequence[int]) -> Iterator[Difference]:
     """``cells`` numbers those of a replicate, whose axes are the channels and then those of the grid in reverse."""
     for axis in range(1, cells.ndim):
-        yield from _along(cells, cells.ndim - axis, f"along axis {axis - 1}")
+        yield from _along(cells, cells.ndim - axis, f"along axis {axis - 1}", lags)
     if cells.ndim > 2 and min(cells.shape[-2:]) > 1:
         for name, grid in (("the diagonal", cells), ("the other diagonal", cells[..., ::-1])):
             after = grid[..., 1:, 1:]
@@ -69,14 +69,29 @@ def _differences(cells: NDArray, variables: int) -> Iterator[Difference]:
             yield Difference(f"the disagreement of {pair}", cells[j], cells[j], cells[i], gaps)
 
 
+class Kind(NamedTuple):
+    """All that the features depend on, but the size of the grid."""
+
+    channels: int
+    variables: int
+    """Each variable in a replicate has been encoded as the same number of the channels."""
+    masked: bool
+    extra: int
+    """The number of set-level inputs."""
+    lags: tuple[int, ...]
+    fits: int
+    """For data at sites, the number of covariances whose fit is among those inputs."""
+
+
 class Features:
     """Takes data sets to ``(K, len(names))``. The first ``given`` columns are not judged, but say what to expect."""
 
-    def __init__(self, channels: int, variables: int, grid: tuple[int, ...], masked: bool, extra: int) -> None:
-        """Each of the ``variables`` in a replicate has been encoded as the same number of the ``channels``."""
+    def __init__(self, kind: Kind, grid: tuple[int, ...]) -> None:
+        channels, variables, masked, extra, lags, fits = self.kind = kind
+        self.grid = grid
         self.size = channels * math.prod(grid)
         self.groups = channels if channels <= MOST_CHANNELS else 1
-        differences = list(_differences(np.arange(self.size).reshape(channels, *grid[::-1]), variables))
+        differences = list(_differences(np.arange(self.size).reshape(channels, *grid[::-1]), variables, lags))
         self.of_gaps = [i for i, difference in enumerate(differences) if masked and difference.gaps]
 
         places = [_thinned(np.reshape([d.first, d.second, d.centre], (3, -1))) for d in differences]
@@ -84,10 +99,11 @@ class Features:
         self.counts = np.array([place.shape[1] for place in places], np.float32)
         self.starts = (np.cumsum(self.counts) - self.counts).astype(np.int64)
 
-        self.given = 2 + extra
+        self.given = 2 + extra - 2 * fits
         of = [f" of column {j % variables}" if min(self.groups, variables) > 1 else "" for j in range(self.groups)]
         self.names = (
             *["a set-level input"] * self.given,
+            *["the disagreement of neighbouring sites"] * fits,
             *(f"the {statistic}{which}" for statistic in MARGINAL for which in of),
             *(difference.name for difference in differences),
             *(differences[i].gaps for i in self.of_gaps),
@@ -96,16 +112,22 @@ class Features:
     @staticmethod
     def of(inputs: Inputs) -> Features:
         grid, variables = inputs.replicate[: inputs.ndim], math.prod(inputs.replicate[inputs.ndim :])
-        return _shared(len(inputs.data_scale.gain), variables, grid, inputs.masked, inputs.extra)
+        lags = LAGS[:3] if inputs.free_axes else LAGS  # Every padded size has room for these.
+        masked, fits = inputs.masked and inputs.takes_gaps, inputs.residuals.count if inputs.residuals else 0
+        return _shared(Kind(len(inputs.data_scale.gain), variables, masked, inputs.extra, lags, fits), grid)
 
     def __call__(self, prepared: Prepared) -> NDArray[np.float64]:
+        grid, fits = prepared.values.shape[:1:-1], self.kind.fits
+        if grid != self.grid:
+            return _shared(self.kind, grid)(prepared)
         m, X, conditions = prepared.batch.m, prepared.batch.X, prepared.conditions
-        given = [np.log(conditions[:, :1]), conditions[:, 1:2], np.arcsinh(X)]
+        # At sites, the inputs start with the fit of each covariance, which is judged, and its mean, which is left out.
+        given = [np.log(conditions[:, :1]), conditions[:, 1:2], np.arcsinh(X[:, 2 * fits :]), X[:, :fits]]
         rows = prepared.values.reshape(-1, self.size).clip(-1e7, 1e7)  # Fourth powers must fit in float32.
         if len(m) == 1:
             return np.concatenate([*given, *self._statistics(rows[None], len(rows))], axis=1)
 
-        result = np.empty((len(m), len(self.names) - self.given))
+        result = np.empty((len(m), len(self.names) - self.given - fits))
         for chosen, group in padded(rows, m):
             at_once = max(block_values() // 8 // (group.shape[1] * (self.size + self.places.size)), 1)
             parts = [slice(start, start + at_once) for start in range(0, len(group), at_once)]
@@ -166,7 +188,7 @@ class Features:
         return np.add.reduceat(values, self.starts).T  # A product would wake BLAS's threads, which fight with torch's.
 
 
-_shared = functools.lru_cache(16)(Features)
+_shared = functools.lru_cache(64)(Features)
 
 
 def _thinned(places: NDArray) -> NDArray:

@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from . import tempering
+from . import sizes, tempering
 from .arrays import FLOAT32_MAX
 from .axes import Axis
 from .dimensions import Geometry
-from .encodings import Encoding, Statistics
+from .encodings import Encoding, Masking, Statistics
 from .layout import Batch, to_engine
+from .residuals import Residuals
 from .scaling import Affine
 from .sets import Sets, Status
+from .stations import SIZES
 
 SCALE_SAMPLE = 2**16
 """The most values of a channel that its scale is found from."""
@@ -30,13 +33,15 @@ class Prepared:
 
     batch: Batch
     conditions: NDArray[np.float64]
-    """``(K, 2 + q)``: m, the share that is missing, and X."""
+    """A row for each data set: m, the share that is missing, X, and the ``Inputs.size_names``."""
     values: NDArray[np.float32]
     """The rows of the batch on the scale that all data sets share, with NaN in the gaps and no masks."""
     ties: NDArray[np.float64] | None
     """As in ``Sets``."""
     uncompressed: Callable[[], NDArray]
     """Gives ``values`` without any ``asinh``, which would hide how far out an absurd one lies."""
+    blank: Any
+    """The share of NaN in each data set, which counts any padding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +69,17 @@ class Inputs:
     """From ``tempering.knees``."""
     floors: NDArray[np.float64] | None = field(default=None, metadata=checks.OPTIONAL)
     """From ``tempering.floors``."""
+    free_axes: tuple[int, ...] = field(default=(), metadata=checks.OPTIONAL)
+    """The axes of the grid that may have any size. ``replicate`` has the largest of the first training, as padded."""
+    residuals: Residuals | None = field(default=None, metadata=checks.OPTIONAL)
+    """For data at irregular sites."""
 
     @property
     def geometry(self) -> Geometry:
         upright = self.axes is not None
-        return Geometry(self.replicate, self.ndim, self.dims, self.axes, upright, self.q, self.x_names)
+        shape = tuple(None if axis in self.free_axes else n for axis, n in enumerate(self.replicate))
+        at_sites = self.residuals is not None
+        return Geometry(shape, self.ndim, self.dims, self.axes, upright, self.q, self.x_names, at_sites=at_sites)
 
     @property
     def labels(self) -> tuple[Any, ...] | None:
@@ -79,14 +90,41 @@ class Inputs:
         return self.dims, *axes, self.x_names
 
     @property
-    def masked(self) -> bool:
+    def takes_gaps(self) -> bool:
         return any(step.takes_gaps for step in self.encoding)
+
+    @cached_property
+    def _steps(self) -> tuple[Encoding, ...]:
+        """Padding is masked as gaps are."""
+        return (*self.encoding, Masking()) if self.free_axes and not self.takes_gaps else self.encoding
+
+    @property
+    def masked(self) -> bool:
+        """Whether the network is given masks."""
+        return not self.residuals and any(step.takes_gaps for step in self._steps)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """One replicate as the network sees it."""
-        no_rows = np.empty((0, len(self.data_scale.gain)), np.float32)
-        return (*self.replicate[: self.ndim], self._finished(no_rows).shape[1])
+        channels = len(self.data_scale.gain)
+        if self.residuals:
+            return (self.residuals.width(channels),)
+        return (*self.replicate[: self.ndim], self._finished(np.empty((0, channels), np.float32)).shape[1])
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        """What may vary about a grid or a layout of sites, and is checked against training."""
+        if self.residuals:
+            return SIZES
+        return tuple(f"size along {self.dims[axis] if self.dims else f'axis {axis}'}" for axis in self.free_axes)
+
+    def sizes(self, sets: Sets) -> NDArray:
+        """``(K, len(size_names))``"""
+        if self.residuals:
+            return np.array([one.sizes for one in sets.sites])
+        if sets.shapes is None:
+            return np.full((len(sets.m), len(self.free_axes)), [sets.rows.shape[1 + axis] for axis in self.free_axes])
+        return sets.shapes[:, self.free_axes]
 
     @property
     def extra(self) -> int:
@@ -114,10 +152,13 @@ class Inputs:
         if any(step.ranked for step in self.encoding):
             return self
         encoded = [self._encoded(self.for_training(sets, rng)) for sets in sample]
-        rows = to_engine(np.concatenate([sets.rows for sets in encoded]), self.ndim)
-        values = tempering.some_values(rows, np.concatenate([sets.m for sets in encoded]))
+        cells = _cells([to_engine(sets.rows, self.ndim) for sets in encoded])
+        counts = np.concatenate([sets.m * math.prod(sets.rows.shape[1 : 1 + self.ndim]) for sets in encoded])
+        values = tempering.some_values(cells, counts)
         knees = tempering.knees(values)
-        floors = tempering.floors(tempering.compressed(values, knees, axis=0)) if each_set else None
+        if not each_set:
+            return replace(self, knees=knees)
+        floors = tempering.floors(tempering.compressed(values, knees, axis=0), always=self.residuals is not None)
         return replace(self, knees=knees, floors=floors)
 
     def scaled_to(self, sample: Sequence[Sets], rng: np.random.Generator) -> Inputs:
@@ -125,13 +166,14 @@ class Inputs:
         parts = [self._laid_out(self._encoded(self.for_training(sets, rng))) for sets in sample]
         extra = np.concatenate([extra for _, _, extra in parts])
         if extra.size and not self.deepset:
-            raise ValueError("X and Censoring give set-level inputs, which only a DeepSet takes")
+            raise ValueError(
+                "X, Censoring and grids of several sizes give set-level inputs, which only a DeepSet takes"
+            )
 
-        rows = np.concatenate([np.moveaxis(rows, 1, -1) for rows, _, _ in parts])
-        cells = math.prod(rows.shape[:-1])
-        chosen = rng.integers(cells, size=SCALE_SAMPLE) if cells > SCALE_SAMPLE else np.arange(cells)
-        rows = rows[np.unravel_index(chosen, rows.shape[:-1])]
-        return replace(self, data_scale=Affine.standardising(rows), set_scale=Affine.standardising(extra))
+        cells = _cells([rows for rows, _, _ in parts])
+        if len(cells) > SCALE_SAMPLE:
+            cells = cells[rng.integers(len(cells), size=SCALE_SAMPLE)]
+        return replace(self, data_scale=Affine.standardising(cells), set_scale=Affine.standardising(extra))
 
     def prepare_for_training(self, sets: Sets, rng: np.random.Generator) -> Prepared:
         return self.prepare(self.for_training(sets, rng))
@@ -148,35 +190,71 @@ class Inputs:
             extra = ((extra - self.set_scale.centre) * self.set_scale.gain).astype(np.float32)
         shown = scaled if standardised is None else np.ascontiguousarray(standardised, np.float32)
 
-        conditions = np.empty((len(sets.m), 2 + self.q))
-        conditions[:, 0] = sets.m
+        conditions = np.empty((len(sets.m), 2 + self.q + len(self.size_names)))
+        conditions[:, 0] = [one.m for one in sets.sites] or sets.m
         conditions[:, 1] = encoded.missing
-        conditions[:, 2:] = sets.X
+        conditions[:, 2 : 2 + self.q] = sets.X
+        if self.size_names:
+            conditions[:, 2 + self.q :] = self.sizes(sets)
+        if self.free_axes:
+            conditions[:, 1] = np.round(1 - (1 - encoded.missing) / self._unpadded_share(sets), 12)
+
+        compressed = rows if self.knees else None
 
         def uncompressed() -> NDArray:
-            return np.where(self.knees.gain.reshape(centre.shape) > 0, np.sinh(rows), scaled) if self.knees else scaled
+            if self.knees is None or compressed is None:
+                return scaled
+            return np.where(self.knees.gain.reshape(centre.shape) > 0, np.sinh(compressed), scaled)
 
-        return Prepared(Batch(self._finished(shown), encoded.m, extra), conditions, scaled, encoded.ties, uncompressed)
+        batch = Batch(self._finished(shown), encoded.m, extra)
+        return Prepared(batch, conditions, scaled, encoded.ties, uncompressed, encoded.missing)
 
     def _laid_out(self, encoded: Sets) -> tuple[NDArray, NDArray | None, NDArray]:
-        """The rows in the engine's layout; those of each data set standardised, if they are to be; and all else."""
+        """The rows in the engine's layout; what the network sees, if not those on one scale; and the rest."""
         rows = tempering.compressed(to_engine(encoded.rows, self.ndim), self.knees)
-        if self.floors is None:
-            return rows, None, _set_level(encoded)
-        standardised, scales = tempering.each_standardised(rows, encoded.m, self.floors)
-        return rows, standardised, np.hstack([scales, _set_level(encoded)])
+        shown, extra = None, _set_level(encoded)
+        if self.floors is not None:
+            shown, scales = tempering.each_standardised(rows, encoded.m, self.floors)
+            extra = np.hstack([scales, extra])
+        if self.residuals:
+            shown, of_residuals = self.residuals(rows if shown is None else shown, encoded.sites)
+            extra = np.hstack([of_residuals, extra])
+        return rows, shown, extra
 
     def _finished(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
-        for step in self.encoding:
+        for step in () if self.residuals else self._steps:
             rows = step.finish(rows)
         return rows
 
     def _encoded(self, sets: Sets, largest_m: float = np.inf) -> Sets:
         self._check_inputs(sets)
-        sets = self._check_values(sets)
-        for step in sorted([*self.encoding, Statistics(self.statistics, largest_m)], key=lambda step: step.stage):
+        if self.residuals:
+            return self._at_sites(self._check_values(sets))
+        sets = self._check_values(self._padded(sets) if self.free_axes else sets)
+        for step in sorted([*self._steps, Statistics(self.statistics, largest_m)], key=lambda step: step.stage):
             sets = step(sets)
         return sets
+
+    def _at_sites(self, sets: Sets) -> Sets:
+        """The encoded values that were observed, in the order of their patterns."""
+        for step in sorted(self.encoding, key=lambda step: step.stage):
+            sets = step.at_sites(sets)
+        places = [np.concatenate([pattern.places.ravel() for pattern in one.patterns]) for one in sets.sites]
+        m = np.array([len(own) for own in places])
+        sets = replace(sets, rows=sets.rows[np.concatenate(places) + np.repeat(sets.starts, m)], m=m, missing=0.0)
+        return Statistics(self.statistics)(sets)
+
+    def _unpadded_share(self, sets: Sets) -> NDArray:
+        own = self.sizes(sets)
+        return np.prod(own / sizes.rounded_up(own), axis=1)
+
+    def _padded(self, sets: Sets) -> Sets:
+        """Data sets that are ``alike``, at the size that they share. The network is told of their own."""
+        shape = [sizes.rounded_up(n) if axis in self.free_axes else n for axis, n in enumerate(sets.rows.shape[1:])]
+        shapes = np.tile(sets.rows.shape[1:], (len(sets.m), 1)) if sets.shapes is None else sets.shapes
+        told = np.log(np.column_stack([self.sizes(sets), self._unpadded_share(sets)]))
+        rows = sizes.end_to_end([sets.rows], shape)
+        return replace(sets, rows=rows, shapes=shapes, extra=(*sets.extra, ("log size", told)))
 
     def _check_inputs(self, sets: Sets) -> None:
         X = sets.X
@@ -201,11 +279,18 @@ class Inputs:
         too_large = f"has a value that overflows float32, whose largest is {FLOAT32_MAX:.2g}"
         sets.refuse(largest > limit, too_large, Status.OUT_OF_RANGE)
 
-        missing = sets.total(np.isnan(sets.rows)) / (sets.m * math.prod(self.replicate))
-        if not self.masked:
-            sets.refuse(missing > 0, "has NaN or masked values; for gaps, use encoding=Masking() or encodedata")
+        gaps, cells = sets.total(np.isnan(sets.rows)), math.prod(sets.rows.shape[1:])
+        padding = 0 if sets.shapes is None else sets.m * (cells - sets.shapes.prod(axis=1))
+        if not (self.takes_gaps or self.residuals):
+            sets.refuse(gaps > padding, "has NaN or masked values; for gaps, use encoding=Masking() or encodedata")
+        missing = gaps / (sets.m * cells)
         sets.refuse(missing == 1, "is wholly missing")
         return replace(sets, missing=missing)
+
+
+def _cells(parts: Sequence[NDArray]) -> NDArray:
+    """``(cells, channels)``, from rows in the engine's layout on any grids."""
+    return np.concatenate([np.moveaxis(rows, 1, -1).reshape(-1, rows.shape[1]) for rows in parts])
 
 
 def _set_level(sets: Sets) -> NDArray:

@@ -28,6 +28,7 @@ from .arrays import (
 )
 from .axes import is_count
 from .dimensions import REPLICATE, Axes, Geometry
+from .graphs import SpatialGraph, is_graph, joined
 from .pairing import paired, positions
 from .sets import Collection, in_a_row
 from .tables import PARAMETER, Given, Rows, as_array, table
@@ -177,6 +178,10 @@ def _with_tables(data: Data, givens: Mapping[str, Given]) -> Data:
 
 
 def _data_sets(Z: Any, request: _Request) -> Data:
+    if is_graph(Z):
+        return _from_graph(joined(Z, request.name), request)
+    if request.geometry.at_sites:
+        raise TypeError(f"the estimator takes data at irregular sites, so {request.name} must be spatialgraph(S, Z)")
     if isinstance(Z, np.ndarray):
         return _from_numbers(unloaded(Z, request.name), request)
     if is_list_of_arrays(Z):
@@ -187,6 +192,19 @@ def _data_sets(Z: Any, request: _Request) -> Data:
     if is_pandas(Z):
         return _from_pandas(Z, request)
     return _from_numbers(unloaded(Z, request.name), request)
+
+
+def _from_graph(graph: SpatialGraph, request: _Request) -> Data:
+    geometry, name, source = request.geometry, request.name, graph.source
+    if geometry.shape is not None and not geometry.at_sites:
+        raise TypeError(f"{name} is a spatialgraph, which needs an estimator that was trained on such, with nn.gnn()")
+    values = np.atleast_1d(graph.data_sets) if request.several and source is None else graph.data_sets
+    if not values.size:
+        raise ValueError(f"{name} is empty: it holds no data set")
+    geometry = replace(geometry, shape=(), at_sites=True)
+    if source is None:
+        return Data(values, Rows.plain(*values.shape), geometry, name)
+    return Data(values, Rows.of_xarray(source, source.dims[:-2]), geometry, name, source, source.indexes.get(REPLICATE))
 
 
 def _from_numbers(Z: Any, request: _Request) -> Data:
@@ -202,8 +220,8 @@ def _from_numbers(Z: Any, request: _Request) -> Data:
     leading = Z.ndim - geometry.rank
     if leading not in (0, 1, 2) or not geometry.fits(Z.shape[leading:]):
         raise ShapeError(
-            f"{name} has the shape {Z.shape}, but the estimator was trained on replicates of shape {geometry.shape}: "
-            "it takes (K, m, *replicate), one data set (m, *replicate), or one replicate"
+            f"{name} has the shape {Z.shape}, but the estimator was trained on replicates of shape {geometry.shown}: "
+            f"it takes (K, m, *replicate), one data set (m, *replicate), or one replicate{_other_sizes(geometry)}"
         )
     if leading == 2:
         return Data(Z, Rows.plain(len(Z)), geometry, name)
@@ -217,12 +235,22 @@ def _from_numbers(Z: Any, request: _Request) -> Data:
     return Data(Z if leading else Z[None], Rows.plain(), geometry, name)
 
 
+def _other_sizes(geometry: Geometry) -> str:
+    if not geometry.ndim or None in (geometry.shape or ()):
+        return ""
+    return ". An estimator takes other sizes of grid if they varied in its first training; estimatemap takes windows"
+
+
 def _with_shape(geometry: Geometry, replicate: tuple[int, ...], name: str) -> Geometry:
+    """Before training, the sizes of a grid are left open."""
     if not geometry.fits(replicate):
         raise ShapeError(
-            f"{name} has replicates of shape {replicate}, but the estimator was trained on {geometry.shape}"
+            f"{name} has replicates of shape {replicate}, but the estimator was trained on {geometry.shown}"
+            f"{_other_sizes(geometry)}"
         )
-    return replace(geometry, shape=replicate) if geometry.shape is None else geometry
+    if geometry.shape is not None:
+        return geometry
+    return replace(geometry, shape=tuple(None if axis < geometry.ndim else n for axis, n in enumerate(replicate)))
 
 
 def _from_list(Z: Sequence[Any], request: _Request) -> Data:
@@ -237,6 +265,9 @@ def _from_list(Z: Sequence[Any], request: _Request) -> Data:
     geometry, first = request.geometry, arrays[0]
     if not request.several and first.ndim != geometry.rank + 1 and len({z.shape for z in arrays}) == 1:
         return _from_numbers(np.stack(arrays), request)  # These are replicates, or the rows of one.
+    if not request.several and None in (geometry.shape or ()) and first.ndim == geometry.rank:
+        arrays = [z[None] for z in arrays]  # Replicates of one data set could not differ in size.
+        first = arrays[0]
     geometry = _with_shape(geometry, first.shape[1:], name)
     for k, z in enumerate(arrays):
         if not z.ndim or not z.size:
@@ -252,7 +283,7 @@ def _listed(z: Any, request: _Request, name: str) -> tuple[list[NDArray], _Reque
     geometry = request.geometry
     if is_xarray(z):
         if geometry.shape is None:
-            own = replace(own, dims=dimensions.grid_first(z, (), request.dims, geometry.ndim))
+            own = replace(own, dims=dimensions.grid_first(z, (), request.dims, geometry))
         data = _from_xarray(z, replace(own, theta=None))
         values = numbers(data.values, name)
         arrays = list(values.reshape(-1, *values.shape[len(data.rows.shape) :]))
@@ -315,7 +346,9 @@ def _from_xarray(Z: Any, request: _Request) -> Data:
     geometry, name = request.geometry, request.name
     if geometry.shape is None:
         looped = dimensions.over_data_sets(Z, request.dims, request.looped, request.count, name)
-        dims = dimensions.grid_first(Z, looped, request.dims, geometry.ndim)
+        dims = dimensions.grid_first(Z, looped, request.dims, geometry)
+        if geometry.may_be_cube and dimensions.is_cube(Z, dims):
+            geometry = replace(geometry, ndim=3)
     else:
         dims = dimensions.replicate_dims(Z, geometry, request.dims, request.looped)
 

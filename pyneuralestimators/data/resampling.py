@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..seeds import Generators
-from .sets import Collection, Sets, Unusable, block_values
+from .sets import SITE_VALUES, Collection, Sets, Unusable, block_values
 
 Copier = Callable[[int, Sets, int, np.random.Generator], Collection]
 """Makes a number of copies of the k-th data set."""
@@ -22,7 +22,7 @@ def replications(
     results = []
     for k, rng in zip(range(len(data)), generators, strict=False):
         one, parts = data.take(np.array([k])), []
-        at_once = max(block_values() // one.rows.size, 1)
+        at_once = max(block_values() // (one.rows.size * (SITE_VALUES if one.sites else 1)), 1)
         for start in range(0, B, at_once):
             copies = copier(k, one, min(at_once, B - start), rng)
             inherited = one.inputs_of_copies(len(copies))
@@ -39,12 +39,12 @@ def resampler(blocks: NDArray | None = None) -> Copier:
     """Draws replicates with replacement, or whole ``blocks`` of them until there are m."""
 
     def copier(k: int, one: Sets, count: int, rng: np.random.Generator) -> Collection:
-        m = len(one.rows)
-        one.refuse(
-            one.m == 1, "has one replicate, so all resamples are equal; pass simulator= for a parametric bootstrap"
-        )
+        (values,) = (one.as_vectors() if one.sites else one).as_given()
+        m = len(values)
+        problem = "has one replicate, so all resamples are equal; pass simulator= for a parametric bootstrap"
+        one.refuse(np.array([m == 1]), problem)
         rows = rng.integers(m, size=(count, m)) if blocks is None else _whole_blocks(blocks, m, count, rng)
-        return Collection.of(one.rows[rows], "the bootstrap samples")
+        return Collection.of(one.like(values[rows]), "the bootstrap samples")
 
     return copier
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from . import sizes
 from .arrays import is_dask, numbers
 from .netcdf import without_default_fill
+from .stations import Observations
 
 BLOCK_VALUES = 2**21
+SITE_VALUES = 16
+"""A value at a site counts as this many, for the row that it becomes."""
 
 
 def block_values() -> int:
@@ -56,6 +61,10 @@ class Sets:
     """The set-level inputs that encodings have added, each with a name and the shape ``(K, n)``."""
     ties: NDArray[np.float64] | None = None
     """Once they are ranked, the ``coarseness`` of each."""
+    shapes: NDArray[np.int64] | None = None
+    """If ``rows`` are padded with NaN, the shape that the replicates of each data set have."""
+    sites: tuple[Observations, ...] = ()
+    """Data at irregular sites, as they were given. Each of their values is then a row, which ``m`` counts."""
 
     @property
     def X(self) -> NDArray[np.float64]:
@@ -68,6 +77,26 @@ class Sets:
 
     def split(self) -> list[NDArray]:
         return [self.rows[start : start + m] for start, m in zip(self.starts.tolist(), self.m.tolist(), strict=True)]
+
+    def as_given(self) -> list[Any]:
+        """The data sets in the form that a ``Collection`` holds."""
+        if self.sites:
+            return list(self.sites)
+        if self.shapes is None:
+            return self.split()
+        return [sizes.cropped(z, (len(z), *shape)) for z, shape in zip(self.split(), self.shapes.tolist(), strict=True)]
+
+    def as_vectors(self, chosen: slice = slice(None)) -> Sets:
+        """Data sets that share their number of sites, with each replicate as a vector of the values there."""
+        data_sets = self.sites[chosen]
+        rows = self.rows[self.starts[chosen][0] :][: self.m[chosen].sum()].reshape(-1, data_sets[0].values.shape[1])
+        m = np.array([len(one.values) for one in data_sets])
+        per_set = {name: values[chosen] for name, values in self.per_set.items()}
+        return Sets(rows, m, per_set, self.index[chosen], self.name, self.simulated)
+
+    def like(self, copies: NDArray) -> Any:
+        """For one data set, ``copies`` ``(K, m, *replicate)`` at its sites if it has any."""
+        return [replace(self.sites[0], values=z) for z in copies] if self.sites else copies
 
     def total(self, values: NDArray, ufunc: np.ufunc = np.add) -> NDArray:
         """Reduce ``values``, which has a first axis like ``rows``, to one number for each data set."""
@@ -110,18 +139,27 @@ class Collection:
     Z: Any
     m: NDArray[np.int64]
     replicate: tuple[int, ...]
+    """Their shape, or the least that holds them all."""
     name: str = "Z"
     per_set: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     simulated: bool = False
     chosen: NDArray[np.int64] | None = None
     """The positions in ``Z`` of the data sets, if they are not all of them."""
+    shapes: NDArray[np.int64] | None = None
+    """The shape of the replicates of each, if that varies."""
 
     @classmethod
     def of(cls, Z: Any, name: str = "Z", **fields: Any) -> Collection:
         """From an array or a list that has been read."""
-        if isinstance(Z, list):
+        shapes = None
+        if len(Z) and _are_at_sites(Z):
+            Z, replicate, m = list(Z), (), np.array([one.m or 1 for one in Z])
+        elif isinstance(Z, list):
             replicate = Z[0].shape[1:]
             m = np.array([len(z) if z.ndim and z.size else 0 for z in Z])
+            if any(z.shape[1:] != replicate for z in Z):
+                shapes = np.array([z.shape[1:] for z in Z])
+                replicate = tuple(shapes.max(axis=0).tolist())
         else:
             replicate = Z.shape[2:]
             m = np.full(len(Z), Z.shape[1] if Z.size else 0)
@@ -129,24 +167,46 @@ class Collection:
             raise ValueError(f"{name} is empty: it holds no data set")
         if not m.all():
             raise ValueError(f"data set {m.argmin()} of {name} is empty")
-        return cls(Z, m, replicate, name, **fields)
+        return cls(Z, m, replicate, name, shapes=shapes, **fields)
 
     def __len__(self) -> int:
         return len(self.m)
 
+    @cached_property
+    def mean_values(self) -> float:
+        """The number of values in a data set."""
+        if _are_at_sites(self.Z):
+            return SITE_VALUES * float(np.mean([one.values.size for one in self.Z]))
+        cells = math.prod(self.replicate) if self.shapes is None else self.shapes.prod(axis=1)
+        return float(np.mean(self.m * cells))
+
     @property
     def sets_per_block(self) -> int:
-        return max(block_values() * len(self) // (int(self.m.sum()) * math.prod(self.replicate)), 1)
+        return max(block_values() // int(self.mean_values), 1)
+
+    def alike(self, index: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        """``index`` in groups that can go through a network together."""
+        return [index] if self.shapes is None else [index[own] for own in sizes.alike(self.shapes[index])]
 
     def take(self, index: NDArray[np.int64]) -> Sets:
         positions = index if self.chosen is None else self.chosen[index]
-        if isinstance(self.Z, list):
-            rows = np.concatenate([self.Z[k] for k in positions.tolist()], dtype=np.float64)
+        m, shapes = self.m[index], None
+        listed = [self.Z[k] for k in positions.tolist()] if isinstance(self.Z, list) else []
+        sites = tuple(listed) if _are_at_sites(self.Z) else ()
+        if sites:
+            rows, m = (
+                np.concatenate([one.values.ravel() for one in sites]),
+                np.array([one.values.size for one in sites]),
+            )
+        elif self.shapes is not None:
+            shapes = self.shapes[index]
+            rows = sizes.end_to_end(listed, shapes.max(axis=0))
+        elif listed:
+            rows = np.concatenate(listed, dtype=np.float64)
         else:
             rows = np.asarray(numbers(self.Z[positions], self.name), dtype=np.float64).reshape(-1, *self.replicate)
-        return Sets(
-            without_default_fill(rows), self.m[index], self._inputs(index), positions, self.name, self.simulated
-        )
+        rows, per_set = without_default_fill(rows), self._inputs(index)
+        return Sets(rows, m, per_set, positions, self.name, self.simulated, shapes=shapes, sites=sites)
 
     def _inputs(self, index: NDArray[np.int64]) -> dict[str, NDArray]:
         return {name: values[index] for name, values in self.per_set.items()}
@@ -154,7 +214,8 @@ class Collection:
     def subset(self, index: NDArray[np.int64]) -> Collection:
         """Some of the data sets, with no copy of them."""
         chosen = index if self.chosen is None else self.chosen[index]
-        return replace(self, m=self.m[index], per_set=self._inputs(index), chosen=chosen)
+        shapes = None if self.shapes is None else self.shapes[index]
+        return replace(self, m=self.m[index], per_set=self._inputs(index), chosen=chosen, shapes=shapes)
 
     def runs(self) -> list[NDArray[np.int64]] | None:
         """On Dask, the data sets to load together: those of a chunk, or fewer if they span several chunks."""
@@ -170,14 +231,31 @@ class Collection:
         index = np.concatenate(runs)
         return replace(self, Z=Z.compute(), m=self.m[index], per_set=self._inputs(index))
 
-    def blocks(self, most: int | None = None) -> Iterator[Sets]:
+    def placed_blocks(self, most: int | None = None) -> Iterator[tuple[NDArray[np.int64], Sets]]:
+        """Blocks of data sets that are ``alike``, each after their positions here."""
         if runs := self.runs():  # A chunk is computed once, and not for each block in it.
             for run in runs:
-                yield from (replace(sets, index=run[sets.index]) for sets in self.loaded([run]).blocks(most))
+                for places, sets in self.loaded([run]).placed_blocks(most):
+                    yield run[places], replace(sets, index=run[places])
             return
         size = min(self.sets_per_block, most or len(self))
-        for start in range(0, len(self), size):
-            yield self.take(np.arange(start, min(start + size, len(self))))
+        for group in self.alike(np.arange(len(self))):
+            for start in range(0, len(group), size):
+                yield group[start : start + size], self.take(group[start : start + size])
+
+    def blocks(self) -> Iterator[Sets]:
+        return (sets for _, sets in self.placed_blocks())
+
+    def map(self, function: Callable[[Any], Any]) -> list[Any]:
+        """``function`` of each data set ``as_given``, in their order."""
+        results: dict[int, Any] = {}
+        for places, sets in self.placed_blocks():
+            results.update(zip(places.tolist(), map(function, sets.as_given()), strict=True))
+        return [results[k] for k in range(len(self))]
+
+
+def _are_at_sites(Z: Any) -> bool:
+    return (isinstance(Z, list) or Z.dtype == object) and isinstance(Z[0], Observations)
 
 
 def in_a_row(values: Any, shape: tuple[int, ...], per_set: Mapping[str, Any], name: str) -> Collection:
@@ -202,6 +280,10 @@ def in_a_row(values: Any, shape: tuple[int, ...], per_set: Mapping[str, Any], na
 class _Unravelled:
     values: NDArray
     shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
 
     def __getitem__(self, index: NDArray) -> NDArray:
         return self.values[np.unravel_index(index, self.shape)]

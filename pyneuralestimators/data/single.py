@@ -57,7 +57,7 @@ class OneSet:
     order: Sequence[Any] = ()
 
     @classmethod
-    def read(cls, Z: Any, shape: tuple[int, ...], ndim: int = 0) -> OneSet:
+    def read(cls, Z: Any, shape: tuple[int | None, ...], ndim: int = 0) -> OneSet:
         """``shape`` is that of a replicate, whose first ``ndim`` axes are an even grid."""
         Z = tidied(Z)
         if is_pandas(Z) and dimensions.is_turned(Z, Geometry(shape)):
@@ -70,7 +70,7 @@ class OneSet:
         if is_xarray(Z):
             free = [dim for dim in Z.dims if dim != REPLICATE]
             last = free[-len(shape) :]
-            as_stored = not rows_and_columns(free) and tuple(Z.sizes[dim] for dim in last) == shape
+            as_stored = not rows_and_columns(free) and Geometry(shape).fits([Z.sizes[dim] for dim in last])
             Z = Z.transpose(..., *(last if as_stored else dimensions.replicate_dims(Z, Geometry(shape))))
         order, _ = dimensions.orders(Z, Geometry(shape, ndim), len(shape), "Z")
         Z = dimensions.reordered(Z, order)

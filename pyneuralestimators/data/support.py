@@ -16,6 +16,7 @@ from .fills import described, fills, is_code
 from .inputs import Inputs, Prepared
 from .ranks import TIES
 from .sets import Sets, Status
+from .stations import SIZES
 
 MILD, GROSS = 1.3, 2.5
 """Scores above these give a warning and an error."""
@@ -73,7 +74,7 @@ def summarise(prepared: Prepared) -> NDArray[np.float64]:
     values = prepared.uncompressed().astype(np.float64).ravel()
     values[np.isnan(values)] = 0
     size = channels * math.prod(batch.rows.shape[2:])
-    starts, n = (np.cumsum(batch.m) - batch.m) * size, batch.m * size * (1 - prepared.conditions[:, 1])
+    starts, n = (np.cumsum(batch.m) - batch.m) * size, batch.m * size * (1 - prepared.blank)
     result = np.empty((len(n), 3))
     with np.errstate(invalid="ignore"):
         result[:, 0] = np.arcsinh(np.add.reduceat(values, starts) / n)
@@ -86,10 +87,10 @@ def summarise(prepared: Prepared) -> NDArray[np.float64]:
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """The ranges of m, of the missing share and of X in training, and where the summaries of the data lay."""
+    """The ranges of m, the missing share, X and any sizes in training, and where the summaries of the data lay."""
 
     ranges: NDArray[np.float64]
-    """``(2, 2 + q)``: the least and the greatest of ``Prepared.conditions``."""
+    """The least and the greatest of ``Prepared.conditions``."""
     count: int
     typical: NDArray[np.float64] | None
     """``(3, 3)``: the 0.1%, 50% and 99.9% quantiles of ``summarise``."""
@@ -99,14 +100,17 @@ class Support:
     """The greatest ``coarseness`` in the simulations."""
     x_quantiles: NDArray[np.float64] | None = field(default=None, metadata=checks.OPTIONAL)
     """``(3, q)``: the 1%, 50% and 99% quantiles of X."""
+    size_names: tuple[str, ...] = field(default=(), metadata=checks.OPTIONAL)
+    """Those of the last conditions."""
 
     @classmethod
-    def of(cls, conditions: NDArray, summaries: NDArray) -> Support:
+    def of(cls, conditions: NDArray, summaries: NDArray, size_names: tuple[str, ...]) -> Support:
         typical = None
         if len(summaries) >= FEWEST:
             typical = np.quantile(summaries, [0.001, 0.5, 0.999], axis=0)
             typical += (typical - typical[1]) * 70 / len(summaries)  # A small sample falls short of these quantiles.
-        return cls(np.array([conditions.min(axis=0), conditions.max(axis=0)]), len(conditions), typical)
+        ranges = np.array([conditions.min(axis=0), conditions.max(axis=0)])
+        return cls(ranges, len(conditions), typical, size_names=size_names)
 
     def widened(self, conditions: NDArray) -> Support:
         both = np.vstack([self.ranges, conditions])
@@ -116,24 +120,35 @@ class Support:
     def largest_m(self) -> int:
         return int(self.ranges[1, 0])
 
+    @property
+    def _first_size(self) -> int:
+        return self.ranges.shape[1] - len(self.size_names)
+
+    @property
+    def sizes(self) -> NDArray[np.float64]:
+        """``(2, len(size_names))``: the least and the greatest."""
+        return self.ranges[:, self._first_size :]
+
     @cached_property
     def limits(self) -> NDArray[np.float64]:
-        """The ranges with a margin: 10% for m, 0.05 for the missing share, a quarter of the range for X."""
+        """The ranges with a margin: 10% for m and sizes, 0.05 for the missing share, a quarter of the range for X."""
         width = self.ranges[1] - self.ranges[0]
         margin = np.maximum(0.25 * width, 1e-6 * np.abs(self.ranges) * (width == 0))
         margin[:, 0], margin[:, 1] = 0.1 * self.ranges[:, 0], 0.05
+        margin[:, self._first_size :] = 0.1 * self.sizes
         return self.ranges + [[-1], [1]] * (margin + 5 * width / self.count)  # A few draws fall short of the ends.
 
     @cached_property
     def _outer_limits(self) -> NDArray[np.float64]:
         """The limits, which lie much further out on a side where X has a long tail, since the next draw may too."""
+        limits = self.limits[:, : self._first_size]
         if self.x_quantiles is None:
-            return self.limits
-        median, ends = self.x_quantiles[1], self.ranges[:, 2:]
+            return limits
+        median, ends = self.x_quantiles[1], self.ranges[:, 2 : self._first_size]
         inner, outer = self.x_quantiles[::2] - median, ends - median
         ratio = np.divide(outer, inner, out=np.ones_like(outer), where=inner != 0)
         beyond = np.hstack([self.limits[:, :2], median + outer * ratio**2])
-        return np.array([np.minimum(beyond[0], self.limits[0]), np.maximum(beyond[1], self.limits[1])])
+        return np.array([np.minimum(beyond[0], limits[0]), np.maximum(beyond[1], limits[1])])
 
     def scores(self, prepared: Prepared) -> NDArray[np.float64]:
         """How far each data set is from the simulations: 0 at their median, and 1 where 0.1% of them lie beyond."""
@@ -150,13 +165,30 @@ class Support:
 
     def objections(self, prepared: Prepared) -> Iterator[Objection]:
         """To the sample size, the missing share, X and the ties."""
-        conditions = prepared.conditions
-        outside = (conditions < self.limits[0]) | (conditions > self.limits[1])
+        conditions, limits = prepared.conditions[:, : self._first_size], self.limits[:, : self._first_size]
+        outside = (conditions < limits[0]) | (conditions > limits[1])
         if np.count_nonzero(outside):
             yield from self._of_conditions(conditions, outside)
         if prepared.ties is not None:
             tied = prepared.ties > max(1, 1.5 * self.ties)
             yield Objection(tied, "has too many tied values", Status.OUT_OF_RANGE, TIES)
+
+    def of_sizes(self, sets: Sets, inputs: Inputs) -> Iterator[Objection]:
+        """Objections to the size of a grid or to a layout of sites. They need no encoding, which may take long."""
+        if not self.size_names:
+            return
+        hint = (
+            "Are the coordinates in the units of training? "
+            if inputs.residuals
+            else "For larger grids, see estimatemap. "
+        )
+        for j, (name, sizes) in enumerate(zip(self.size_names, inputs.sizes(sets).T, strict=True), self._first_size):
+            small, large = sizes < self.limits[0, j], sizes > self.limits[1, j]
+            for bad, status in ((small, Status.TOO_LITTLE_DATA), (large, Status.OUT_OF_RANGE)):
+                if bad.any():
+                    advice = "" if name == SIZES[0] else hint
+                    detail = f"has {sizes[bad][0]:.4g} as its {name}, {self._beyond(j)}. {advice}{checks.EXTRAPOLATE}"
+                    yield Objection(bad, f"has its {name} {self._beyond(j)}", status, detail)
 
     def check_size(self, m: int, name: str) -> None:
         """Refuse data sets that all have ``m`` replicates, before any is read."""

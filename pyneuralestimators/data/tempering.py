@@ -6,7 +6,6 @@ differs greatly from one data set to the next, each is standardised by its own, 
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,15 +21,12 @@ FEWEST = 8
 """With fewer values of a channel than this, a data set has no level and spread of its own."""
 
 
-def some_values(rows: NDArray, m: NDArray) -> NDArray:
-    """``(channels, sets, n)``: some values of some of the data sets, whose ``rows`` have their channels on axis 1."""
-    channels, grid = rows.shape[1], rows.shape[2:]
-    sizes = m * math.prod(grid)
+def some_values(cells: NDArray, sizes: NDArray) -> NDArray:
+    """``(channels, sets, n)``: some values of some of the data sets, which have ``sizes`` of the rows of ``cells``."""
     n = int(min(np.median(sizes), 101))
-    chosen = np.flatnonzero(sizes >= n)[: np.clip(2**20 // (n * channels), 50, 1000)]
+    chosen = np.flatnonzero(sizes >= n)[: np.clip(2**20 // (n * cells.shape[1]), 50, 1000)]
     places = np.arange(n) * sizes[chosen, None] // n
-    replicates, *cells = np.unravel_index(places, (m.max(), *grid))
-    return np.moveaxis(rows[(np.cumsum(m) - m)[chosen, None] + replicates, :, *cells], 2, 0)
+    return np.moveaxis(cells[(np.cumsum(sizes) - sizes)[chosen, None] + places], 2, 0)
 
 
 class _Channel(NamedTuple):
@@ -90,12 +86,15 @@ def compressed(rows: NDArray, knees: Affine | None, axis: int = 1) -> NDArray:
     return np.where(gain > 0, np.arcsinh((rows - centre) * gain), rows)
 
 
-def floors(values: NDArray) -> NDArray[np.float64] | None:
+def floors(values: NDArray, always: bool = False) -> NDArray[np.float64] | None:
     """From ``some_values``, the least spread to divide each channel by, if data sets are to be standardised."""
     channels = [_Channel.of(own) for own in values]
-    if not any(channel.sets_differ for channel in channels):
+    if not (always or any(channel.sets_differ for channel in channels)):
         return None
-    return np.array([np.quantile(c.spreads, 0.02) / 10 if c.spreads.size else 1.0 for c in channels])
+    spreads = [np.quantile(c.spreads, 0.02) if c.spreads.size else np.nan for c in channels]
+    overall = [np.std(own[~np.isnan(own)]) if not np.isnan(own).all() else 0.0 for own in values]
+    least = np.where(np.isnan(spreads), overall, spreads)
+    return np.where(least > 0, least / 10, 1.0)
 
 
 def each_standardised(rows: NDArray, m: NDArray, floors: NDArray) -> tuple[NDArray, NDArray]:

@@ -234,9 +234,10 @@ class Estimator(Group):
             rows["levels"] = ", ".join(map(str, self.levels)) + (" (calibrated)" if self.calibration else "")
         if self.fit is None:
             return rows | {"training": "none yet"}
-        rows |= {"weights": f"{self.fit.weights.size:,}", "replicate": str(self.fit.inputs.replicate)}
-        if self.fit.support:
-            rows["m"] = " to ".join(f"{m:g}" for m in np.unique(self.fit.support.ranges[:, 0]))
+        rows |= {"weights": f"{self.fit.weights.size:,}", "replicate": self.fit.geometry.shown}
+        if support := self.fit.support:
+            for name, ends in zip(("m", *support.size_names), (support.ranges[:, 0], *support.sizes.T), strict=True):
+                rows[name] = " to ".join(f"{end:g}" if end % 1 == 0 else f"{end:.3g}" for end in np.unique(ends))
         if self.fit.history is not None:
             rows["training"] = f"{len(self.fit.history) - 1} epochs, validation risk {self.fit.history[:, 1].min():.4g}"
         return rows

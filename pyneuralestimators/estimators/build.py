@@ -23,8 +23,14 @@ from .base import Estimator
 def inputs_for(estimator: Estimator, geometry: Geometry, largest_m: int, name: str = "Z") -> Inputs:
     """How data of this geometry reach the network of an untrained estimator, as yet with no scales."""
     network = estimator.network
+    if geometry.at_sites != network.takes_sites:
+        raise TypeError(
+            f"{name} is a spatialgraph, which needs the network nn.gnn()"
+            if geometry.at_sites
+            else f"nn.gnn() takes data at irregular sites, so {name} must be spatialgraph(S, Z)"
+        )
     replicate = tuple(size for size in geometry.shape or () if size)
-    ndim = network.grid_rank(replicate, largest_m)
+    ndim = 3 if geometry.may_be_cube and geometry.ndim == 3 else network.grid_rank(replicate, largest_m)
     if len(replicate) < ndim:
         raise ValueError(
             f"the network convolves over {ndim} axes, but {name}, read as (K, m, *replicate), has replicates of "

@@ -58,6 +58,6 @@ def _shared(member: Estimator) -> dict[str, Any]:
         "bounds": member.bounds,
         "levels": member.levels,
         "encoding": member.encodings,
-        "trained replicate shape": inputs and inputs.replicate,
+        "trained replicate shape": inputs and inputs.geometry.shown,
         "labels": inputs and inputs.labels,
     }

@@ -38,17 +38,17 @@ class Findings:
         self._centres: NDArray | None = None
         self._vague: NDArray | None = None
 
-    def flag(self, start: int, bad: NDArray[np.bool_], problem: str, refused: bool = False) -> None:
-        """Flag some data sets of the block that begins at ``start``."""
-        for k in np.flatnonzero(bad).tolist():
-            if refused and start + k not in self.refused:
-                self.refused.add(start + k)
-                self.reasons.pop(start + k, None)
-            self.reasons.setdefault(start + k, f"it {problem}")
+    def flag(self, block: NDArray[np.int64], bad: NDArray[np.bool_], problem: str, refused: bool = False) -> None:
+        """Flag some of the data sets whose positions are ``block``."""
+        for k in block[bad].tolist():
+            if refused and k not in self.refused:
+                self.refused.add(k)
+                self.reasons.pop(k, None)
+            self.reasons.setdefault(k, f"it {problem}")
 
-    def score(self, start: int, prepared: Prepared, outputs: NDArray) -> NDArray[np.float64]:
-        """Score the block of data sets that begins at ``start``."""
-        block, fit = slice(start, start + len(outputs)), self.fit
+    def score(self, block: NDArray[np.int64], prepared: Prepared, outputs: NDArray) -> NDArray[np.float64]:
+        """Score the data sets whose positions are ``block``."""
+        fit = self.fit
         if fit.support is None:
             return self.scores[block]
         if fit.typical is None:
@@ -62,13 +62,13 @@ class Findings:
             if not np.count_nonzero(unusual):
                 return scores
             off = np.flatnonzero(scores > MILD)
-            for k, culprit in zip(off.tolist(), fit.typical.culprits(features[off], fit.features), strict=True):
-                self.reasons.setdefault(start + k, culprit)
+            for k, culprit in zip(block[off].tolist(), fit.typical.culprits(features[off], fit.features), strict=True):
+                self.reasons.setdefault(k, culprit)
             scores[off] = GROSS - (GROSS - MILD) * MILD / scores[off]  # No structure reaches the score that refuses.
             of_size = np.where(unusual, fit.support.scores(prepared), 0)
 
         self.scores[block] = np.fmax(scores, of_size)
-        self.flag(start, of_size > MILD, "is beyond nearly all the training data in level or spread")
+        self.flag(block, of_size > MILD, "is beyond nearly all the training data in level or spread")
         return self.scores[block]
 
     def of_estimates(self, estimates: NDArray) -> None:

@@ -131,7 +131,7 @@ def _weighted(points: NDArray, log_weight: NDArray) -> Weighted:
 def _refuse(run: Run, data: Collection, too_narrow: NDArray[np.bool_]) -> None:
     problem = "has a posterior that too few of the prior's draws fall in"
     if run.findings and run.findings.lenient:
-        run.findings.flag(0, too_narrow, problem, refused=True)
+        run.findings.flag(np.arange(len(data)), too_narrow, problem, refused=True)
     elif run.findings:
         sets = data.take(np.flatnonzero(too_narrow))
         remedy = "Pass a grid around it, with its logprior, or use a PosteriorEstimator"

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.graphs import for_user
 from ..data.resampling import replications, resampler
 from ..data.sets import Collection, Sets
 from ..data.single import DRAW
@@ -59,7 +60,7 @@ def bootstrap(
         if statistic is None:
             return sets
         names = call.geometry.x_names
-        values = [vector(statistic(z), "the result of X", names) for block in sets.blocks() for z in block.split()]
+        values = sets.map(lambda z: vector(statistic(for_user(z)), "the result of X", names))
         return replace(sets, per_set={**sets.per_set, "X": np.array(values)})
 
     def estimates(copies: Collection) -> NDArray:

@@ -73,10 +73,10 @@ def outlierscore(estimator: Estimator | Ensemble, Z: Any, X: Any = None, **optio
 
     def scores(run: Evaluator, data: Collection) -> NDArray:
         findings = Findings(fit, call.first.names, len(data))
-        for start, sets in run.blocks(data):
+        for block, sets in run.blocks(data):
             prepared = fit.inputs.prepare(sets)
             outputs = run.network(call.first).evaluate(prepared.batch) if fit.typical else np.empty((len(sets.m), 0))
-            findings.score(start, prepared, np.nan_to_num(outputs))
+            findings.score(block, prepared, np.nan_to_num(outputs))
         return findings.scores
 
     return call.apply(scores, data, {})

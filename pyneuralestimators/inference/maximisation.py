@@ -75,6 +75,8 @@ class _Neural(Maximiser):
     def __init__(self, estimator: Group, options: Options) -> None:
         self.call = Call("EM", estimator, options, verbose=False)
         self.names, self.geometry = self.call.first.names, self.call.geometry
+        if self.geometry.at_sites:
+            raise TypeError("an estimator for irregular sites leaves missing stations out, so estimate needs no EM")
 
     def __call__(self, completions: Iterable[NDArray], thetas: list[NDArray]) -> Iterable[Any]:
         data = self.call.read(list(completions)).sets
@@ -84,9 +86,10 @@ class _Neural(Maximiser):
 
     def check_data(self, values: NDArray, name: str) -> None:
         fit = self.call.first.trained
-        if self.call.run.extrapolate or values.shape[values.ndim - self.call.geometry.rank :] != fit.inputs.replicate:
+        replicate = values.shape[values.ndim - self.call.geometry.rank :]
+        if self.call.run.extrapolate or not self.call.geometry.fits(replicate):
             return
-        (sets,) = Collection.of([values.reshape(-1, *fit.inputs.replicate)]).blocks()
+        (sets,) = Collection.of([values.reshape(-1, *replicate)]).blocks()
         for objection in fill_values(sets, fit.inputs, fit.support):
             raise ValueError(f"{name} {objection.detail}")
 
@@ -109,7 +112,8 @@ class _Neural(Maximiser):
         slack = min(fit.support.ranges[0, 0] ** 0.5, 2.5)
         for sets in Collection.of([z[:most] for z in data.Z], "the completed data", per_set=data.per_set).blocks():
             prepared = fit.inputs.prepare(sets)
-            for objection in (*fit.support.objections(prepared), *far_sets(sets, fit.support.scores(prepared) / slack)):
+            far = far_sets(sets, fit.support.scores(prepared) / slack)
+            for objection in (*fit.support.of_sizes(sets, fit.inputs), *fit.support.objections(prepared), *far):
                 if objection.status != Status.MISFIT:
                     sets.refuse(*objection)
         if data.m.max() <= fit.support.limits[1, 0]:

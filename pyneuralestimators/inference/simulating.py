@@ -1,4 +1,4 @@
-"""Simulations that are like one data set, in its sample size and its gaps, from the simulator that ``train`` took."""
+"""Simulations that are like one data set, in its size, its sites and its gaps, from a user's simulator."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .. import checks
 from ..data.read import read
 from ..data.sets import Collection, Sets
 from ..data.simulators import Bound, for_model, split_output
+from ..data.sizes import cropped
 from ..data.tables import PARAMETER
 from ..evaluation import Call
 
@@ -23,9 +24,10 @@ ATTEMPTS = 200
 
 
 class Lookalikes:
-    """A simulator that takes ``m`` is passed that of the data set, and complete simulations are given its gaps.
+    """A simulator that takes ``m``, ``shape`` or ``sites`` is passed those of the data set.
 
-    From a simulator that draws its own m or its own gaps, those are kept that come close to the data set's.
+    Larger simulations are cut down to its size, and complete ones are given its gaps. From a simulator that draws its
+    own gaps, or gives an X of the whole, those are kept that come close to the data set.
     """
 
     def __init__(
@@ -35,41 +37,59 @@ class Lookalikes:
             raise TypeError(f"simulator must be a function (theta, rng); got {simulator!r:.80}")
         self.geometry, self.estimator = call.geometry, call.first
         self.simulator = Bound(simulator, checks.arguments(args), kwargs or {})
-        self.takes_m = "m" in list(inspect.signature(simulator).parameters)[2 + len(self.simulator.args) :]
+        self.takes = list(inspect.signature(simulator).parameters)[2 + len(self.simulator.args) :]
 
     def __call__(self, one: Sets, theta: NDArray, rng: np.random.Generator) -> Collection:
         """A data set like ``one`` for each row of ``theta``."""
-        m, gaps = len(one.rows), np.isnan(one.rows)
+        (values,) = (one.as_vectors() if one.sites else one).as_given()
+        simulator, gaps = self._told(one, values.shape), np.isnan(values)
         kept: dict[int, tuple[NDArray, NDArray]] = {}
-        sizes: set[int] = set()
+        shapes: set[tuple[int, ...]] = set()
         waiting, tried = np.arange(len(theta)), 0
         while len(waiting) and tried < ATTEMPTS * max(len(theta), 50):
             rows = np.resize(waiting, max(len(waiting), min(tried, len(theta))))
-            sets = self._simulated(theta[rows], m, rng).take(np.arange(len(rows)))
-            has_gaps, has_X = np.isnan(sets.rows).any(), "X" in sets.per_set
-            for k, z, x in zip(rows.tolist(), sets.split(), sets.X, strict=True):
-                if m <= len(z) <= (1.1 * m if has_X else np.inf):  # Its X is of all the replicates.
-                    if not has_gaps:
-                        kept.setdefault(k, (np.where(gaps, np.nan, z[:m]), x))
-                    elif abs(np.isnan(z[:m]).mean() - gaps.mean()) <= 0.05:
-                        kept.setdefault(k, (z[:m], x))
-            sizes.update(sets.m.tolist())
+            sets = self._simulated(simulator, theta[rows], rng).take(np.arange(len(rows)))
+            copies, has_X = _values(sets, one), "X" in sets.per_set
+            has_gaps = any(np.isnan(z).any() for z in copies)
+            for k, z, x in zip(rows.tolist(), copies, sets.X, strict=True):
+                shapes.add(z.shape)
+                if not _holds(z.shape, values.shape) or (has_X and z.size > 1.1 * values.size):
+                    continue
+                z = cropped(z, values.shape)
+                if not has_gaps:
+                    kept.setdefault(k, (np.where(gaps, np.nan, z), x))
+                elif abs(np.isnan(z).mean() - gaps.mean()) <= 0.05:
+                    kept.setdefault(k, (z, x))
             waiting, tried = np.setdiff1d(waiting, list(kept)), tried + len(rows)
-            if len(sizes) == 1 and tried > 20 and m not in sizes:  # It has one m, and another.
+            if len(shapes) == 1 and tried > 20 and values.shape not in shapes:  # It has one size, and another.
                 kept, waiting = {}, np.arange(len(theta))
                 break
         if len(waiting):
+            size = (
+                f"shape {values.shape[1:]} and "
+                if len({shape[1:] for shape in shapes} | {values.shape[1:]}) > 1
+                else ""
+            )
             raise ValueError(
-                f"the simulator must give data sets of m = {m} replicates, like Z, with no gaps or with about "
-                f"{gaps.mean():.0%} missing; {len(kept)} of {tried} were so, with m from {min(sizes)} to {max(sizes)}"
+                f"the simulator must give data sets of {size}m = {len(values)} replicates, like Z, with no gaps or "
+                f"with about {gaps.mean():.0%} missing; {len(kept)} of {tried} were so, with m from {min(shapes)[0]} "
+                f"to {max(shapes)[0]}. If it takes the arguments m or shape, it is passed those of Z"
             )
         Z, X = zip(*(kept[k] for k in range(len(theta))), strict=True)
-        return Collection.of(np.array(Z), sets.name, per_set={"X": np.array(X)} if has_X else {}, simulated=True)
+        per_set = {"X": np.array(X)} if has_X else {}
+        return Collection.of(one.like(np.array(Z)), sets.name, per_set=per_set, simulated=True)
 
-    def _simulated(self, theta: NDArray, m: int, rng: np.random.Generator) -> Collection:
-        simulator = self.simulator
-        if self.takes_m:
-            simulator = replace(simulator, kwargs={**simulator.kwargs, "m": m})
+    def _told(self, one: Sets, shape: tuple[int, ...]) -> Bound:
+        """The simulator, with as much as it takes of a data set of this ``shape``."""
+        known: dict[str, Any] = {"m": shape[0]}
+        if one.sites:
+            known["sites"] = one.sites[0].layout.points.copy()
+        elif None in (self.geometry.shape or ()):
+            known["shape"] = shape[1 : 1 + self.geometry.ndim]
+        told = {name: value for name, value in known.items() if name in self.takes}
+        return replace(self.simulator, kwargs={**self.simulator.kwargs, **told})
+
+    def _simulated(self, simulator: Bound, theta: NDArray, rng: np.random.Generator) -> Collection:
         errors = []
         for given in self._forms(theta):
             try:
@@ -96,3 +116,16 @@ class Lookalikes:
             yield xr.DataArray(theta.copy(), {PARAMETER: names}, ("dataset", PARAMETER))
         if torch := sys.modules.get("torch"):
             yield torch.tensor(theta, dtype=torch.float32)
+
+
+def _values(copies: Sets, one: Sets) -> list[NDArray]:
+    """Those of each of the ``copies``, which must be at the sites of ``one`` if it has any."""
+    if not one.sites:
+        return copies.as_given()
+    if not all(np.array_equal(copy.layout.points, one.sites[0].layout.points) for copy in copies.sites):
+        raise ValueError("the simulator must simulate at the sites of Z; give it an argument sites, to be passed them")
+    return [copy.values for copy in copies.sites]
+
+
+def _holds(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    return all(own >= n for own, n in zip(shape, other, strict=True))

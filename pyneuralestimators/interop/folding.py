@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from ..data.inputs import Inputs
 from ..data.layout import join_weights, split_weights
 from ..data.scaling import Affine
 from ..engines.base import Plan
@@ -15,11 +16,17 @@ HINT = "train it with standardise=False"
 NO_FULL_COVARIANCES = 'upstream has no mixture with full covariances; q="GaussianMixture" names its own'
 
 
+def check_plain(inputs: Inputs) -> None:
+    if inputs.size_names:
+        raise ValueError("upstream has no counterpart of how gnn() and grids of several sizes reach the network")
+
+
 def folded(estimator: Estimator, plan: Plan) -> tuple[NDArray[np.float32], bool]:
     """The weights, and whether upstream's ``Compress`` must follow them to keep the bounds."""
     fit = estimator.trained
     if estimator.encodings:
         raise ValueError(f"upstream has no counterpart of {estimator.encodings}; encode the data yourself instead")
+    check_plain(fit.inputs)
     if plan.kind == "gaussians":
         raise ValueError(f"{NO_FULL_COVARIANCES}. Use that, and {HINT}")
     if any(part is not None for part in (fit.inputs.knees, fit.inputs.floors, fit.link.logged, fit.baseline)):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..data.sites import at_sites, is_several, read_sites, sites_last
+import numpy as np
+
+from ..data.sites import Sites, at_sites, is_several, sites_last
 from ..engines.julia.runtime import call, in_project
 from .values import to_julia, upstream
 
@@ -26,10 +28,19 @@ def spatialgraph(S: Any, Z: Any = None, **keywords: Any) -> Any:
             raise ValueError(f"S has {len(S)} layouts, but Z has {len(data_sets)} data sets")
         return to_julia([spatialgraph(sites, z, **keywords) for sites, z in zip(S, data_sets, strict=True)])
 
-    graph = upstream("spatialgraph", read_sites(S), **keywords)
+    sites = Sites.read(S, lonlat=False)
+    sites.check_count()
+    if len(sites.coordinates) == sites.coordinates.shape[1]:
+        raise ValueError("upstream reads a square S as distances; it needs more sites than coordinates")
+    graph = upstream("spatialgraph", sites.coordinates, **keywords)
     if Z is None:
         return graph
-    Z = sites_last(Z, S)
-    if is_several(Z):
-        return to_julia([upstream("spatialgraph", graph, at_sites(z, S).T) for z in Z])
-    return upstream("spatialgraph", graph, at_sites(Z, S).T)
+
+    def with_data(z: Any) -> Any:
+        values = at_sites(z, sites.rows)
+        if values.ndim > 2 or not np.isfinite(values).all():
+            raise ValueError("a data set must be (m, n), with no value that is NaN or infinite; leave that site out")
+        return upstream("spatialgraph", graph, values.T)
+
+    Z = sites_last(Z, sites.rows)
+    return to_julia([with_data(z) for z in Z]) if is_several(Z) or getattr(Z, "ndim", 0) == 3 else with_data(Z)

@@ -28,7 +28,7 @@ from ..estimators.link import Link
 from ..io import archive
 from ..io.archive import StrPath
 from ..nn.base import Network
-from .folding import NO_FULL_COVARIANCES, folded
+from .folding import NO_FULL_COVARIANCES, check_plain, folded
 from .states import State, same_shapes
 
 Arrays = list[tuple[str, NDArray]]
@@ -119,6 +119,7 @@ def loadstate(
     loaded, networks = [], []
     for j, member in enumerate(group.members):
         inputs = member.trained.inputs if replicate is None else _inputs(member, replicate, q)
+        check_plain(inputs)
         member = _fitted(member, state.arrays[j * size : (j + 1) * size], inputs.unscaled())
         network = built(member, "julia", use_gpu=False)
         loaded.append(with_probe(member, network))

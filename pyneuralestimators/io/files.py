@@ -15,6 +15,7 @@ from ..data.censoring import Censoring
 from ..data.encodings import Masking, Standardising, Transforming
 from ..data.inputs import Inputs
 from ..data.prior import LEVELS, Reach
+from ..data.residuals import Residuals
 from ..data.scaling import Affine
 from ..data.support import Support
 from ..data.typical import Typical
@@ -35,7 +36,7 @@ TYPES: list[type] = [
     *(getattr(nn, name) for name in nn.__all__),
     *kinds(),
     *(JuliaNetwork, Masking, Standardising, Transforming, Censoring, GaussianMixture, NormalisingFlow, Ensemble),
-    *(Fit, Calibration, Inputs, Axis, Affine, Link, Support, Probe, Typical, Reach, Baseline),
+    *(Fit, Calibration, Inputs, Axis, Affine, Link, Support, Probe, Typical, Reach, Baseline, Residuals),
 ]
 MAX_PARTS = 1000
 """The most parameters, levels, components and coupling layers in a file."""
@@ -86,9 +87,10 @@ def _arrays(value: Any) -> dict[str, Any]:
     return {name: array for name, array in arrays.items() if array is not None}
 
 
-def _fits_axis(axis: Axis | None, size: int) -> bool:
+def _fits_axis(axis: Axis | None, size: int | None) -> bool:
     if axis is None:
         return True
+    size = size or len(axis.labels)
     if axis.positions is None:
         return len(axis.labels) == size
     return axis.names is None and axis.positions.shape == (size,) and axis.positions.dtype == np.float64
@@ -103,9 +105,12 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     yield "shape", inputs.ndim in range(4) and inputs.ndim <= len(inputs.replicate) <= MAX_AXES
     yield "shape", min(inputs.replicate, default=1) > 0 and 0 <= inputs.q <= inputs.set_scale.gain.size
     yield "shape", inputs.needed_m is None or estimator.network.is_code
+    yield "shape", list(inputs.free_axes) == sorted(set(inputs.free_axes) & set(range(inputs.ndim)))
+    if residuals := inputs.residuals:
+        yield "sites", not inputs.replicate and 0 < residuals.spacing < residuals.extent < np.inf
     yield "dimensions", inputs.dims is None or len(inputs.dims) == len(inputs.replicate)
     yield "labels", inputs.axes is None or len(inputs.axes) == len(inputs.replicate)
-    yield "labels", all(map(_fits_axis, inputs.axes or (), inputs.replicate))
+    yield "labels", all(map(_fits_axis, inputs.axes or (), inputs.geometry.shape or ()))
     yield "labels", inputs.x_names is None or len(inputs.x_names) == inputs.q
     yield "encoding", inputs.encoding == estimator.encodings and set(inputs.statistics) <= set(STATISTICS)
     yield "link", all(a.shape == ((d, 2) if name == "bounds" else (d,)) for name, a in _arrays(fit.link).items())
@@ -117,7 +122,9 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     if baseline := fit.baseline:
         yield "baseline", baseline.factor.shape == (d, d) and (baseline.factor.diagonal() > 0).all()
         yield "baseline", baseline.coefficients.shape == (predictors(inputs.blank()).shape[1], d)
-    yield "ranges", support is None or (support.ranges.shape == (2, 2 + inputs.q) and support.count > 0)
+    conditions = 2 + inputs.q + len(inputs.size_names)
+    yield "ranges", support is None or (support.ranges.shape == (2, conditions) and support.count > 0)
+    yield "ranges", support is None or len(support.size_names) == len(inputs.size_names)
     yield "summaries", support is None or support.typical is None or support.typical.shape == (3, 3)
     yield "ranges", support is None or support.atoms is None or support.atoms.ndim == 1
     yield "ranges", support is None or support.x_quantiles is None or support.x_quantiles.shape == (3, inputs.q)

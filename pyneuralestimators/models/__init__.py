@@ -7,7 +7,8 @@ from .extremes.pairs import empirical_chi
 from .extremes.paretoscale import E2, W
 from .extremes.weibullscale import E1
 from .extremes.weighted import WeightedCopula
-from .gaussian.process import GaussianProcess
+from .gaussian.process import GaussianProcess, Kriged
+from .layouts import Layouts
 
 __all__ = [
     "E1",
@@ -15,6 +16,8 @@ __all__ = [
     "HW",
     "Candidates",
     "GaussianProcess",
+    "Kriged",
+    "Layouts",
     "LikelihoodFit",
     "W",
     "WeightedCopula",

@@ -19,7 +19,7 @@ from .layers import (
     Parallel,
     ResidualBlock,
 )
-from .ready import cnn, mlp
+from .ready import cnn, gnn, mlp
 
 __all__ = [
     "Activation",
@@ -42,5 +42,6 @@ __all__ = [
     "Parallel",
     "ResidualBlock",
     "cnn",
+    "gnn",
     "mlp",
 ]

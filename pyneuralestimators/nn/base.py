@@ -51,10 +51,28 @@ class Network:
     """Whether using it runs code that it holds."""
     is_ready_made: ClassVar[bool] = False
     """Whether training may choose its inputs and layers to suit the data."""
+    takes_sites: ClassVar[bool] = False
+    """Whether its data come from ``spatialgraph``."""
 
     def grid_rank(self, replicate: Shape | None = None, largest_m: int = 1) -> int:
         """How many axes of a replicate it convolves over; before the data are known, how many it is likely to."""
         return 0
+
+    @property
+    def may_take_cube(self) -> bool:
+        """Whether data with a dimension of time beside their rows and columns may decide its number of axes."""
+        return False
+
+    def check_any_size(self, inputs: Inputs) -> None:
+        """Refuse grids of several sizes, unless the same weights serve for all."""
+        raise ValueError(
+            "the grids differ in size, which a network from Julia source cannot be told; use layers from nn, or "
+            "ne.jl.train"
+        )
+
+    def prepared_for(self, inputs: Inputs, sample: Sequence[Sets]) -> Inputs:
+        """``inputs`` with whatever it must learn from a ``sample`` of the training data before they can be encoded."""
+        return inputs
 
     @property
     def takes_replicates(self) -> bool:

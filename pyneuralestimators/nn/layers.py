@@ -51,6 +51,19 @@ class Layer(Network):
                 raise ValueError(f"{name} needs the masks that encoding=Masking() gives; pass the gaps as NaN")
         return self
 
+    def check_any_size(self, inputs: Inputs) -> None:
+        larger = tuple(2 * n if axis in inputs.free_axes else n for axis, n in enumerate(inputs.replicate))
+        own, other = Slots(), Slots()
+        self.describe(inputs, own)
+        self.describe(replace(inputs, replicate=larger), other)
+        if own != other:
+            raise ValueError(
+                "the grids differ in size, but the network's weights depend on it; put GlobalMeanPool() before "
+                "Flatten(), or use cnn()"
+            )
+        if {"samplecovariance", "samplecorrelation"} & set(self.statistics):
+            raise ValueError("the grids differ in size, so they have no one sample covariance or correlation")
+
     def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
         return self.resolve(inputs.shape, slots)
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .. import checks
 from ..data.inputs import Inputs
+from ..data.residuals import Residuals
+from ..data.sets import Sets
 from .base import Network, Shape
 from .gaps import FillGaps, Observed
 from .layers import Activation, Chain, Conv, DeepSet, Dense, Flatten, GlobalMeanPool, Layer, Logarithms, Parallel
@@ -46,7 +48,10 @@ class cnn(_ReadyMade):
     a Gaussian field. A nonlinear pyramid beside it sees everything else. With ``Masking()``, the gaps are first filled
     by ``FillGaps``. All the averages go through two dense layers, with log m where m varies in training.
 
-    ``ndim`` is the number of axes of the grid: by default two, or one for data sets that are a single series.
+    If the size of the grid varies in training, the network is told it, and takes any size in that range.
+
+    ``ndim`` is the number of axes of the grid. By default it is two; one for data sets that are a single series; and
+    three for an xarray with dimensions named like time, rows and columns.
     ``channels`` is the number of filters at each level and ``width`` that of the dense layers.
     """
 
@@ -64,6 +69,10 @@ class cnn(_ReadyMade):
         is_one_series = replicate is not None and len(replicate) == 1 and largest_m == 1
         return self.ndim or (1 if is_one_series else 2)
 
+    @property
+    def may_take_cube(self) -> bool:
+        return self.ndim is None
+
     def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> DeepSet:
         grid, variables = inputs.shape[:-1], inputs.shape[-1] // 2
         width = 5 if sum(n > 1 for n in grid) == 1 else 3
@@ -78,12 +87,13 @@ class cnn(_ReadyMade):
         filters = conv(init="contrast")
         coarser = _pyramid(conv(stride=2), mean_square, halvings)
         nonlinear = Chain(Activation("logsquare"), Parallel(mean, _pyramid(conv("swish", 2), mean, halvings)))
-        if inputs.masked:
+        if inputs.takes_gaps:
             correction = Chain(conv("swish"), Conv(kernel, variables, pad="same", init="zeros"))
             at_observed = Chain(Observed(filters), Parallel(mean_square, nonlinear))
             psi = Chain(FillGaps(correction), Parallel(Chain(filters, coarser), at_observed))
         else:
-            psi = Chain(filters, Parallel(coarser, mean_square, nonlinear))
+            within_grid = Observed(filters) if inputs.masked else filters  # Grids of several sizes are padded.
+            psi = Chain(within_grid, Parallel(coarser, mean_square, nonlinear))
 
         positive = Logarithms((halvings + 2) * self.channels)
         return DeepSet(psi, Chain(positive, perceptron(outputs, self.width, 2, "swish")), "mean", self.statistics)
@@ -131,3 +141,33 @@ class mlp(_ReadyMade):
         squares = Dense(min(size * (size + 3) // 2, 64), "abs2")
         psi = Parallel(deep, squares, linear)
         return DeepSet(psi, Chain(Logarithms(self.width + squares.width), phi), "mean", self.statistics)
+
+
+@dataclass(frozen=True)
+class gnn(mlp):
+    """A network for data at irregular sites, which come from ``spatialgraph``. It takes any layout and number of them.
+
+    Each site is joined to its ten nearest neighbours among those before it, in an order that is spread over the
+    region. Its value is predicted from theirs under 15 fixed covariances. The residuals, the value itself, and the
+    values and distances of three neighbours go through the layers of ``mlp()``, which are averaged over the sites and
+    the replicates. The last layers are also told the likelihood under each covariance, m, and the number, spacing and
+    extent of the sites. Missing stations are left out, so they need no ``Masking()``.
+
+    It sees only distances, so that turning the sites changes nothing. For an anisotropic model, pass
+    ``directions=True``, which adds covariances that are stretched in four directions.
+    """
+
+    directions: bool = False
+
+    takes_sites = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.set_fields(self, directions=bool(self.directions))
+
+    def prepared_for(self, inputs: Inputs, sample: Sequence[Sets]) -> Inputs:
+        data_sets = [one for sets in sample for one in sets.sites]
+        return replace(inputs, residuals=Residuals.suited_to(data_sets, self.directions))
+
+    def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> DeepSet:
+        return super().expand(inputs, outputs, largest_m=2)  # The values of one replicate are pooled too.

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .. import checks
-from ..assessment.predictive import predictive_table
+from ..assessment.predictive import SITE_VARIOGRAM, predictive_table
 from ..data.arrays import is_pandas
 from ..data.tables import column_names
 from ..estimators import Ensemble, Estimator
@@ -79,5 +79,6 @@ def _draw(table: pd.DataFrame, ax: Any) -> None:
         title = str(name)
         title = f"χ(u){title[3:]}" if title.startswith("chi") else title[0].upper() + title[1:]
         panel.set_title(literal(title), fontsize="medium")
-        panel.set_xlabel("Lag, in cells" if at.min() >= 1 else "Level")
+        on_grid = "Lag, in cells" if at.min() >= 1 else "Level"
+        panel.set_xlabel("Distance" if name == SITE_VARIOGRAM else on_grid)
     canvas.legend([(observed, "Data"), (median, "Simulations"), (band, "Their central 95%")])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -71,6 +70,11 @@ def block_sizes(K: int, batchsize: int, sets_in_memory: int) -> list[int]:
     return [size] * (count - 1) + [K - size * (count - 1)]
 
 
+def _blocks(theta: NDArray, data: Collection, index: NDArray) -> Iterator[Block]:
+    """The data sets ``index`` as one block, or as one for each size of grid."""
+    return ((theta[own], data.take(own)) for own in data.alike(index))
+
+
 def first_blocks(blocks: Iterable[Block], count: int) -> Iterator[Block]:
     """Blocks until there are ``count`` data sets, or as many values as may be kept. No further one is made."""
     blocks, room = iter(blocks), 2 * block_values()
@@ -95,8 +99,9 @@ class Fixed:
         order = stream(seed, Stream.VALIDATION).permutation(len(self.data_val))
         held = len(order) // 2 if reader.estimator.holds_back else 0
         self._held, self._validating = np.sort(order[:held]), np.sort(order[held:])
-        for _, sets in self.held_back():
-            reader.inputs.scaled_to([sets], stream(seed, Stream.SCALES))  # Finds bad values before any training.
+        for _, sets in self.held_back():  # This finds bad values before any training.
+            inputs = reader.estimator.network.prepared_for(reader.inputs, [sets])
+            inputs.scaled_to([sets], stream(seed, Stream.SCALES))
 
     def epochs(self, numbers: range) -> Epochs:
         for epoch in numbers:
@@ -129,13 +134,14 @@ class Fixed:
     def _of_validation(self, index: NDArray) -> Iterator[Block]:
         count = -(-len(index) // min(self.data_val.sets_per_block, 1024))
         for part in np.array_split(index, count) if count else ():
-            yield self.theta_val[part], self.data_val.take(part)
+            yield from _blocks(self.theta_val, self.data_val, part)
 
     def _shuffled(self, rng: np.random.Generator) -> Iterator[Block]:
         for index, data in self._pieces(rng):
             sizes = block_sizes(len(index), self.batchsize, data.sets_per_block)
             for chosen in np.split(rng.permutation(len(index)), np.cumsum(sizes)[:-1]):
-                yield self.theta[index[chosen]], replace(data.take(chosen), index=index[chosen])
+                for own in data.alike(chosen):
+                    yield self.theta[index[own]], replace(data.take(own), index=index[own])
 
     def _pieces(self, rng: np.random.Generator) -> Iterator[tuple[NDArray, Collection]]:
         """All the data at once, or from Dask a few of its chunks at a time, drawn at random."""
@@ -221,15 +227,15 @@ class Simulated:
         if purpose == Stream.VALIDATION:
             used = rng.bit_generator.state != fresh.bit_generator.state
             check_noise(self.how.simulator, given, output, fresh, used, self.how.n_jobs, self._values)
-        self._sets_in_memory = max(block_values() // int(data.m.mean() * math.prod(data.replicate)), 1)
-        yield theta, data.take(np.arange(few))
+        self._sets_in_memory = data.sets_per_block
+        yield from _blocks(theta, data, np.arange(few))
         if few == K:
             return
 
         sizes = block_sizes(K - few, self.batchsize, self._sets_in_memory)
         tasks = self._tasks(sizes, self.theta_val, np.arange(few, K), (purpose, 1, 0), (purpose, 1, 1))
         for theta, data in self._simulate(tasks, names, self.how.n_jobs):
-            yield theta, data.take(np.arange(len(data)))
+            yield from _blocks(theta, data, np.arange(len(data)))
 
     def epochs(self, numbers: range) -> Epochs:
         how, sizes = self.how, block_sizes(self.K, self.batchsize, self._sets_in_memory)
@@ -247,7 +253,7 @@ class Simulated:
         def shuffled(blocks: Iterable[tuple[NDArray, Collection]], epoch: int) -> Iterator[Block]:
             for i, (values, data) in enumerate(blocks):
                 order = stream(self.seed, Stream.ORDER, epoch, i).permutation(len(data))
-                yield values[order], data.take(order)
+                yield from _blocks(values, data, order)
 
         all_tasks = (task for epoch in filter(fresh, numbers) for task in tasks(epoch))
         names = (f"the simulations of epoch {epoch}" for epoch in filter(fresh, numbers) for _ in sizes)

@@ -47,10 +47,11 @@ class TrainingRun:
         self.digest = Digest() if folder else None
 
         theta, conditions, summaries = self._survey()
-        for encoding in self.start.encodings:
+        inputs = self.start.trained.inputs
+        for encoding in () if inputs.residuals else inputs.encoding:  # Missing stations need not be simulated.
             encoding.check_training(conditions[:, 1])
         self.of_prior = self.start.of_prior(theta, feed.prior)
-        support = Support.of(conditions, summaries)
+        support = Support.of(conditions, summaries, inputs.size_names)
         self.network = built(self.start, settings.engine, use_gpu)
         check_sees_m(self.start, self.network, sample, stream(settings.seed, Stream.REVIEW))
         parts = self.start, self.network, feed, settings.seed
@@ -151,7 +152,7 @@ class TrainingRun:
         def held_back() -> Iterator[tuple[NDArray, Collection]]:
             for theta, sets in self.feed.held_back():
                 per_set = inputs.for_training(sets, rng).per_set
-                yield theta, Collection.of(sets.split(), sets.name, per_set=per_set, simulated=True)
+                yield theta, Collection.of(sets.as_given(), sets.name, per_set=per_set, simulated=True)
 
         return group.first.finished(group, Evaluator(self.settings.engine, self.use_gpu), held_back())
 

@@ -79,6 +79,7 @@ class Frozen(Lessons):
     ) -> None:
         fit, count = estimator.trained, network.plan.summary["pooled"]
         pooled = replace(fit.inputs, replicate=(count,), ndim=0, encoding=(), data_scale=Affine.identity(count))
+        pooled = replace(pooled, free_axes=(), residuals=None)
         rest = Architecture.of(replace(estimator, network=estimator.network.after_pooling()), pooled)
         self._psi, weights = np.split(fit.weights, [fit.weights.size - rest.size])
         super().__init__(estimator, build(engine, rest.plan, weights, use_gpu), feed, seed)

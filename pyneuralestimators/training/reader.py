@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..data.inputs import Inputs
 from ..data.read import Data, read
 from ..data.sets import Collection
 from ..data.simulators import for_simulator
+from ..data.sizes import rounded_up
 from ..data.tables import parameters
 from ..estimators import Estimator
 from ..estimators.build import inputs_for
@@ -23,11 +25,21 @@ class TrainingReader:
     def __init__(self, estimator: Estimator, dims: Any) -> None:
         self.estimator, self.dims = estimator, dims
         self._inputs: Inputs | None = None
+        self._geometry: Geometry | None = None
+        self._shapes: set[tuple[int, ...]] = set()
 
-    @property
+    @cached_property
     def inputs(self) -> Inputs:
-        assert self._inputs is not None, "no data have been read"
-        return self._inputs
+        """What the data that have been read so far show. From now on, only a size that varied among them may vary."""
+        inputs = self._inputs
+        assert inputs is not None, "no data have been read"
+        if not self.estimator.fit and len(self._shapes) > 1:
+            shapes = np.array(list(self._shapes))
+            varies, largest = np.ptp(shapes, axis=0) > 0, shapes.max(axis=0)
+            replicate = np.where(varies, rounded_up(largest), largest)
+            inputs = replace(inputs, replicate=tuple(replicate.tolist()), free_axes=tuple(varies.nonzero()[0].tolist()))
+        self._geometry = replace(inputs.geometry, at_sites=bool(self._geometry and self._geometry.at_sites))
+        return inputs
 
     def parameters(self, theta: Any, name: str, K: int | None = None) -> NDArray[np.float64]:
         """``(K, d)``"""
@@ -49,10 +61,16 @@ class TrainingReader:
             truth = self.estimator.truth(theta, names[0])
             return read(Z, geometry, theta=truth, dims=self.dims, name=names[1], several=True, simulated=simulated, X=X)
 
-        if self._inputs is None:
-            self._inputs = self._learned(against(self._start()), names[1])
-        data = against(self._inputs.geometry)
-        return self._checked(data.theta, data.names, names[0]), data.sets
+        if self._geometry is None:
+            first = against(self._start())
+            self._inputs = self._learned(first, names[1])
+            self._geometry = self._inputs.geometry
+            if not self.estimator.fit:  # The sizes of its grid are left open for now.
+                self._geometry = replace(self._geometry, shape=first.geometry.shape, at_sites=first.geometry.at_sites)
+        data = against(self._geometry)
+        sets = data.sets
+        self._shapes.update([sets.replicate] if sets.shapes is None else map(tuple, sets.shapes.tolist()))
+        return self._checked(data.theta, data.names, names[0]), sets
 
     def _checked(self, theta: NDArray, names: tuple[str, ...] | None, name: str) -> NDArray[np.float64]:
         self.estimator = self.estimator.with_names(names, theta.shape[1])
@@ -62,7 +80,8 @@ class TrainingReader:
     def _start(self) -> Geometry:
         if self.estimator.fit:
             return self.estimator.fit.inputs.geometry
-        return Geometry(None, self.estimator.network.grid_rank(), upright=False)
+        network = self.estimator.network
+        return Geometry(None, network.grid_rank(), upright=False, may_be_cube=network.may_take_cube)
 
     def _learned(self, first: Data, name: str) -> Inputs:
         """An estimator that goes on from earlier training keeps its record, and adds the labels that this lacks."""
@@ -74,4 +93,4 @@ class TrainingReader:
                 geometry = replace(geometry, axes=(*others, components))
         if self.estimator.fit:
             return replace(self.estimator.fit.inputs, dims=geometry.dims, axes=geometry.axes, x_names=geometry.x_names)
-        return inputs_for(self.estimator, geometry, int(first.sets.m.max()), name)
+        return inputs_for(self.estimator, replace(geometry, shape=first.sets.replicate), int(first.sets.m.max()), name)

@@ -31,6 +31,9 @@ def initialised(
         inputs = _with_new_scales(inputs, inputs.scaled_to(data, rng))
         return replace(estimator, fit=replace(estimator.fit, inputs=inputs), calibration=None)
 
+    if inputs.free_axes and estimator.network.is_code:  # Its source would fail on the masks, and say less.
+        estimator.network.check_any_size(inputs)
+    inputs = estimator.network.prepared_for(inputs, data)
     if estimator.gives_uncertainty and np.ptp(np.concatenate([sets.m for sets in data])):
         estimator = replace(estimator, network=estimator.network.with_sample_size())
         inputs = replace(inputs, statistics=estimator.network.statistics)
@@ -45,6 +48,8 @@ def initialised(
         inputs = replace(inputs, data_scale=Affine(np.where(nearly_centred, 0, centre), gain))
 
     estimator = with_layers(estimator, inputs, max(sets.m.max() for sets in data))
+    if inputs.free_axes:
+        estimator.network.check_any_size(inputs)
     weights = Architecture.of(estimator, inputs).initial_weights(stream(seed, Stream.WEIGHTS))
     theta = np.concatenate([theta for theta, _ in sample])
     return replace(estimator, fit=Fit(weights, inputs, estimator.link(theta if standardise else None)))

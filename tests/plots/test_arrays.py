@@ -21,7 +21,7 @@ def drawn(ax, gid):
 def trained(history):
     fit = Fit(
         np.zeros(1, np.float32),
-        SimpleNamespace(labels=None, replicate=()),
+        SimpleNamespace(labels=None, geometry=SimpleNamespace(shown="()")),
         None,
         history=None if history is None else np.array(history),
     )

@@ -1,1 +1,1 @@
-"""Gaussian fields on a grid."""
+"""Gaussian fields on a grid and at irregular sites."""

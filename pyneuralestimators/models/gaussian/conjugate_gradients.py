@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .covariance import Array, Covariance, Grid, distinct_distances
+from ...data.neighbours import conditioned, earlier_neighbours
+from .covariance import Array, Covariance, Grid, looked_up
 
 _NEIGHBOURS = 20
 _MAX_ITERATIONS = 1000
@@ -28,9 +29,8 @@ def krige(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_], observed:
     if observed.size == 0 or covariance.variance == 0:
         return means
     cells = np.flatnonzero(~gaps)
-    distances, index = distinct_distances(grid)
-    table = covariance(distances)[index]
-    product, whiten = _Convolution(table, cells), _vecchia(grid, table, cells)
+    table = covariance.table(grid)
+    product, whiten = _Convolution(table, cells), _vecchia(covariance.stretched(grid.points()[cells]), table, cells)
     for mean, values in zip(means, observed, strict=True):
         weights = _solve(product, whiten, values)
         if weights is None:
@@ -48,13 +48,10 @@ class _Convolution:
     def __init__(self, table: Array, cells: NDArray[np.intp]) -> None:
         from scipy.fft import next_fast_len, rfft2
 
-        self.shape, self.cells = table.shape, cells
-        self.torus = [next_fast_len(2 * size - 1, real=True) for size in table.shape]
-        rows, columns = (
-            np.minimum(np.arange(period), period - np.arange(period)).clip(max=size - 1)
-            for period, size in zip(self.torus, table.shape, strict=True)
-        )
-        self.spectrum = rfft2(table[rows][:, columns]).real
+        self.shape, self.cells = [(lags + 1) // 2 for lags in table.shape], cells
+        self.torus = [next_fast_len(lags, real=True) for lags in table.shape]
+        wrapped = np.pad(table, [(0, period - lags) for period, lags in zip(self.torus, table.shape, strict=True)])
+        self.spectrum = rfft2(np.roll(wrapped, [1 - size for size in self.shape], (0, 1))).real
 
     def __call__(self, weights: Array) -> Array:
         from scipy.fft import fft, ifft, irfft, rfft
@@ -88,31 +85,21 @@ def _solve(product: _Convolution, whiten: Any, values: Array) -> Array | None:
     return None
 
 
-def _vecchia(grid: Grid, table: Array, cells: NDArray[np.intp]) -> Any:
+def _vecchia(points: Array, table: Array, cells: NDArray[np.intp]) -> Any:
     """A sparse U with Uᵀ U ≈ C₁₁⁻¹. Each row standardises one cell given its nearest forerunners in a random order."""
     from scipy import sparse
-    from scipy.spatial import KDTree
 
     n, k = len(cells), _NEIGHBOURS + 1
     order = np.random.default_rng(0).permutation(n)
-    row, column = np.divmod(cells[order], grid.shape[1])
-    points = np.column_stack([row, column]) * grid.spacing
-    members, weights = np.empty((n, k), dtype=np.intp), np.empty((n, k))
-    identity = np.eye(k)
-    start = 0
-    while start < n:
-        stop = min(n, start + start // 4 + 1)
-        tree = KDTree(points[:stop])
-        for first in range(start, stop, 512):
-            own = np.arange(first, min(stop, first + 512))
-            _, near = tree.query(points[own], k=k + k // 2)  # a cell is its own nearest neighbour
-            near = np.take_along_axis(near, np.argsort(near > own[:, None], axis=1, kind="stable")[:, :k], axis=1)
-            valid = near <= own[:, None]
-            near = np.where(valid, near, own[:, None])
-            r, c = row[near], column[near]
-            C = table.take(np.abs(r[:, :, None] - r[:, None]) * grid.shape[1] + np.abs(c[:, :, None] - c[:, None]))
-            C = np.where(valid[:, :, None] & valid[:, None], C + 1e-13 * table[0, 0] * identity, identity)
-            precision = np.linalg.solve(C, identity[:, :1])[..., 0]
-            members[own], weights[own] = order[near], precision / np.sqrt(np.abs(precision[:, :1]))
-        start = stop
-    return sparse.csr_array((weights.ravel(), members.ravel(), np.arange(n + 1) * k), shape=(n, n))
+    members = np.vstack([earlier_neighbours(points[order], _NEIGHBOURS).T, np.arange(n)])
+    valid, members = members >= 0, order[members]
+    weights, identity = np.ones((k, n)), np.eye(k)[..., None]
+    for start in range(0, n, 512):
+        part = slice(start, start + 512)
+        own, used = cells[members[:, part]], valid[:, part]
+        C = looked_up(table, own[:, None], own) + 1e-12 * table.max() * identity
+        with np.errstate(invalid="ignore", divide="ignore"):  # The solver gives up on the NaN of a singular matrix.
+            predictors, variances = conditioned(np.where(used[:, None] & used, C, identity))
+            weights[:-1, part] = -predictors
+            weights[:, part] /= np.sqrt(variances)
+    return sparse.csr_array((weights.T.ravel(), members.T.ravel(), np.arange(n + 1) * k), shape=(n, n))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 
 MAX_SMOOTHNESS = 30.0  # up to here, the Bessel function overflows only where the correlation rounds to 1
 
@@ -28,26 +28,74 @@ class Grid(NamedTuple):
         (H, W), (dy, dx) = self
         return np.sqrt((dy * np.arange(H)[:, None]) ** 2 + (dx * np.arange(W)) ** 2)
 
+    def points(self) -> Array:
+        """The x and y of each cell, row by row."""
+        return (np.indices(self.shape).reshape(2, -1).T * self.spacing)[:, ::-1]
+
 
 class Covariance(NamedTuple):
-    """C(h) = variance · matern(h) + nugget · 1{h = 0}."""
+    """C(h) = variance · matern(h) + nugget · 1{h = 0}, where h is a distance between ``stretched`` points."""
 
     range: float
     smoothness: float
     nugget: float
     variance: float
+    ratio: float = 1.0
+    angle: float = 0.0
 
     def __call__(self, h: Array) -> Array:
-        return self.variance * matern(h, self.range, self.smoothness) + self.nugget * (h == 0)
+        return self.signal(h) + self.nugget * (h == 0)
+
+    def signal(self, h: Array) -> Array:
+        """Without the nugget, as between two measurements."""
+        return self.variance * matern(h, self.range, self.smoothness)
+
+    def stretched(self, points: Array) -> Array:
+        """Points ``(n, 2)`` or ``(n, 3)`` in the coordinates in which the field is isotropic."""
+        if self.ratio == 1:
+            return points
+        return np.column_stack([*self._turned(points[:, 0], points[:, 1]), points[:, 2:]])
+
+    def _turned(self, x: Array, y: Array) -> tuple[Array, Array]:
+        cos, sin = np.cos(self.angle), np.sin(self.angle)
+        return x * cos + y * sin, self.ratio * (y * cos - x * sin)
+
+    def distance(self, x: Array, y: Array) -> Array:
+        """The h of lags along x and y."""
+        along, across = (x, y) if self.ratio == 1 else self._turned(x, y)
+        return np.sqrt(along**2 + across**2)
+
+    def among(self, points: Array) -> Array:
+        """The covariance matrix of distinct sites."""
+        from scipy.spatial.distance import pdist, squareform
+
+        matrix = squareform(self.signal(pdist(self.stretched(points))))
+        np.fill_diagonal(matrix, self.variance + self.nugget)
+        return matrix
+
+    def table(self, grid: Grid) -> Array:
+        """``(2 H − 1, 2 W − 1)``: the covariance at every lag, with the lag of zero in the middle."""
+        rows, columns = (np.arange(1 - size, size) for size in grid.shape)
+        if self.ratio != 1:
+            return self(self.distance(columns * grid.spacing[1], rows[:, None] * grid.spacing[0]))
+        distances, index = distinct_distances(grid)
+        return self(distances)[index[np.abs(rows)][:, np.abs(columns)]]
 
     def matrix(self, grid: Grid, first: NDArray[np.intp], second: NDArray[np.intp]) -> Array:
         """The covariances between two lists of cells, numbered row by row."""
-        distances, index = distinct_distances(grid)
-        H, W = grid.shape
-        # In a table of all signed lags, the place of a lag is the difference of two codes, one for each cell.
-        table = self(distances)[index[np.abs(np.arange(1 - H, H))][:, np.abs(np.arange(1 - W, W))]].ravel()
-        a, b = (cells + cells // W * (W - 1) for cells in (first, second))
-        return table.take((a + len(table) // 2)[:, None] - b)
+        return looked_up(self.table(grid), first[:, None], second)
+
+
+def each(rows: Array) -> list[Covariance]:
+    """From rows of their fields."""
+    return list(map(Covariance._make, rows.tolist()))
+
+
+def looked_up(table: Array, first: NDArray[np.intp], second: NDArray[np.intp]) -> Array:
+    """The covariances of cells that broadcast together. The place of a lag is the difference of a code for each."""
+    W = (table.shape[1] + 1) // 2
+    a, b = (cells + cells // W * (W - 1) for cells in (first, second))
+    return table.take(a + table.size // 2 - b)
 
 
 def matern(h: Array, range: float, smoothness: float) -> Array:
@@ -70,10 +118,11 @@ def matern(h: Array, range: float, smoothness: float) -> Array:
     if smoothness == 2.5:
         return (1 + x + x * x / 3) * np.exp(-x)
 
-    from scipy.special import gamma, kv
+    from scipy.special import gamma, k1, kv
 
     with np.errstate(invalid="ignore", over="ignore"):
-        correlation = 2 / gamma(smoothness) * (x / 2) ** smoothness * kv(smoothness, x)
+        bessel = k1(x) if smoothness == 1 else kv(smoothness, x)
+        correlation = 2 / gamma(smoothness) * (x / 2) ** smoothness * bessel
     return np.where(np.isfinite(correlation), correlation, 1.0)
 
 

@@ -1,6 +1,6 @@
 """The distribution of a mean-zero Gaussian field's gaps given its observed cells, from dense matrices.
 
-Cells are numbered row by row. Subscript 1 stands for the observed cells and 2 for the gaps.
+Subscript 1 stands for the observed cells and 2 for the gaps.
 """
 
 from __future__ import annotations
@@ -12,9 +12,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .covariance import Array, Covariance, Grid, square_root
+from .covariance import Array, Covariance, square_root
 
 _THREADED = 1024  # the size of matrix above which more BLAS threads help
 _BLAS_LOCK = threading.RLock()  # the limit is process-wide, so two threads must not set and restore it in turn
@@ -38,20 +37,18 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def condition(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> tuple[Array, Array]:
+def condition(C: Array, observed: Array) -> tuple[Array, Array]:
     """The means C₂₁ C₁₁⁻¹ z₁, ``(m, n₂)``, and a factor of the covariance C₂₂ − C₂₁ C₁₁⁻¹ C₁₂, ``(n₂, n₂)``.
 
-    ``gaps`` is ``(H · W,)`` and ``observed`` holds the z₁ of m fields, ``(m, n₁)``.
+    ``C`` has the observed cells first, and ``observed`` holds the z₁ of m fields, ``(m, n₁)``.
     """
     from scipy.linalg import lapack, solve_triangular
 
     n = observed.shape[1]
-    cells = np.argsort(gaps, kind="stable")
-    C = covariance.matrix(grid, cells, cells)
     if n == 0 or C[0, 0] == 0:
         return np.zeros((len(observed), len(C) - n)), square_root(C[n:, n:])
 
-    # With the observed cells first, one Cholesky factor holds both answers.
+    # One Cholesky factor holds both answers.
     L, failed = lapack.dpotrf(C.T, lower=True)
     if not failed and L.diagonal().min() ** 2 > 1e-10 * C[0, 0]:
         return (L[n:, :n] @ solve_triangular(L[:n, :n], observed.T, lower=True, check_finite=False)).T, L[n:, n:]
@@ -64,19 +61,24 @@ def condition(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_], obser
     return white.T @ cross, square_root(C[n:, n:] - cross.T @ cross)
 
 
-def log_density(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> float:
-    """The sum over m fields of −(n₁ log 2π + log |C₁₁| + z₁ᵀ C₁₁⁻¹ z₁) / 2."""
-    from scipy.linalg import lapack, solve_triangular
+def cholesky(C: Array, covariance: Covariance) -> Array:
+    """The lower factor of ``C``, which it overwrites."""
+    from scipy.linalg import lapack
 
-    if observed.size == 0:
-        return 0.0
-    cells = np.flatnonzero(~gaps)
-    L, failed = lapack.dpotrf(covariance.matrix(grid, cells, cells).T, lower=True, overwrite_a=True)
+    L, failed = lapack.dpotrf(C.T, lower=True, overwrite_a=True)
     if failed:
         raise ValueError(
-            f"the likelihood cannot be computed: {covariance} is singular to working precision on this grid; "
-            "a small nugget, such as 1e-8 times the variance, cures that"
+            f"{covariance} is singular to working precision at these places; a small nugget, such as 1e-8 times the "
+            "variance, cures that"
         )
+    return L
+
+
+def log_density(C: Array, covariance: Covariance, observed: Array) -> float:
+    """The sum over m fields of −(n₁ log 2π + log |C₁₁| + z₁ᵀ C₁₁⁻¹ z₁) / 2, where ``C`` is C₁₁."""
+    from scipy.linalg import solve_triangular
+
+    L = cholesky(C, covariance)
     white = solve_triangular(L, observed.T, lower=True, check_finite=False)
     constant = observed.size * np.log(2 * np.pi) / 2 + len(observed) * np.log(L.diagonal()).sum()
     return float(-constant - (white**2).sum() / 2)
