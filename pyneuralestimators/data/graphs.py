@@ -41,7 +41,7 @@ class SpatialGraph:
         return self.one.layout.points.copy()
 
     @property
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> NDArray[np.floating]:
         """For one data set, its values ``(m, n)``."""
         return self.one.values.copy()
 

@@ -18,6 +18,9 @@ from .dimensions import Geometry
 from .read import Data, read
 from .sets import block_values
 
+CELLS = {"units": "cells"}
+"""The attributes of the coordinate that a map gets along a dimension that had none."""
+
 
 def read_windows(field: Any, geometry: Geometry, stride: Any, dims: Any, checked: bool, **per_set: Any) -> Data:
     """Windows of the size of ``geometry``'s grid, counted from the first cell of ``field`` as it is stored."""
@@ -35,7 +38,8 @@ def read_windows(field: Any, geometry: Geometry, stride: Any, dims: Any, checked
             raise ValueError(f"the field has {field.sizes[dim]} cells along {dim!r}, fewer than a window's {size}")
 
     order, _ = dimensions.orders(field.transpose(..., *dims), any_size, len(dims), "the field", checked)
-    field = field.assign_coords({dim: field[dim] for dim in grid}).isel(dict(zip(dims, order, strict=True)))
+    counts = {dim: (dim, np.arange(field.sizes[dim]), CELLS) for dim in grid if dim not in field.coords}
+    field = field.assign_coords(counts).isel(dict(zip(dims, order, strict=True)))
     starts = {}
     for dim, index, step in zip(grid, order, steps, strict=False):
         was_reversed = isinstance(index, slice) and index.step == -1

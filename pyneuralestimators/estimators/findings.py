@@ -89,6 +89,11 @@ class Findings:
         result[list(self.reasons)] = True
         return result
 
+    @property
+    def vague(self) -> NDArray[np.bool_] | bool:
+        """``(K, d)``: whether each result is little more than the prior."""
+        return False if self._vague is None else self._vague
+
     def summary(self) -> str:
         """The commonest reasons."""
         if len(self.reasons) == 1:

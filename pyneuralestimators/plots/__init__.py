@@ -6,8 +6,9 @@ from .classifier import plotconfusion, plotreliability
 from .diagnostics import plotdiagnostics
 from .distributions import plotcorner, plotdistribution
 from .estimates import plotestimates
-from .fields import plotfields, plotmap
+from .fields import plotfields
 from .histories import plotiterates, plotrisk
+from .maps import plotmap
 from .predictive import checkmodel
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -32,6 +32,26 @@ class Lesson(NamedTuple):
     """For dropout."""
 
 
+def gathered(lessons: Iterable[Lesson], least: int) -> Iterator[Lesson]:
+    """Lessons on one size of grid are joined until they have ``least`` data sets, since small steps are noisy."""
+    waiting: dict[tuple[int, ...], list[Lesson]] = {}
+    for lesson in lessons:
+        shape = lesson.batch.rows.shape[1:]
+        own = waiting.setdefault(shape, [])
+        own.append(lesson)
+        if sum(len(one.target) for one in own) >= least:
+            yield _joined(waiting.pop(shape))
+    yield from map(_joined, waiting.values())
+
+
+def _joined(lessons: Sequence[Lesson]) -> Lesson:
+    columns = zip(
+        *((one.batch.rows, one.batch.m, one.batch.X, one.target, one.conditions) for one in lessons), strict=True
+    )
+    rows, m, X, target, conditions = map(np.concatenate, columns)
+    return Lesson(Batch(rows, m, X), target, conditions, lessons[0].seed)
+
+
 def prepared_block(estimator: Estimator, block: Block, rng: np.random.Generator) -> tuple[Prepared, NDArray]:
     """The data as the network takes them, and the target of the objective."""
     theta, sets = block
@@ -59,10 +79,12 @@ class Lessons:
     def for_validation(self, blocks: Iterable[tuple[Batch, NDArray]]) -> Iterable[tuple[Batch, NDArray]]:
         return blocks
 
-    def epochs(self, numbers: range) -> Generator[Iterator[Lesson], None, None]:
+    def epochs(self, numbers: range, batch: Callable[[int], int]) -> Generator[Iterator[Lesson], None, None]:
+        """``batch`` gives the size of a step in each epoch."""
         with closing(self.feed.epochs(numbers)) as epochs:
             for epoch, blocks in zip(numbers, epochs, strict=False):
-                yield self._of(blocks, epoch)
+                lessons = self._of(blocks, epoch)
+                yield gathered(lessons, batch(epoch)) if self.estimator.trained.inputs.free_axes else lessons
 
     def _of(self, blocks: Iterable[Block], epoch: int) -> Iterator[Lesson]:
         for i, block in enumerate(blocks):
@@ -109,7 +131,7 @@ class Frozen(Lessons):
             blocks = ((theta, inputs.prepare_for_training(sets, rng)) for theta, sets in next(epochs))
             return [np.concatenate(column) for column in zip(*cores.each(columns, blocks), strict=True)]
 
-    def epochs(self, numbers: range) -> Generator[Iterator[Lesson], None, None]:
+    def epochs(self, numbers: range, batch: Callable[[int], int]) -> Generator[Iterator[Lesson], None, None]:
         theta, predicted, rows, X, conditions = self._columns()
         ends = np.cumsum(block_sizes(len(theta), SMALLEST_BATCH, len(theta)))
 

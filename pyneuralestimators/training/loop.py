@@ -123,7 +123,8 @@ class Trainer:
         self.optimiser.restore(self.progress.optimiser)
         K = self.lessons.feed.K
         numbers = range(self.epoch + 1, self.settings.last_epoch + 1)
-        with closing(self.lessons.epochs(numbers)) as epochs, Cores(self.network) as cores:
+        lessons = self.lessons.epochs(numbers, lambda epoch: self.settings.batch((epoch - 1) * K))
+        with closing(lessons) as epochs, Cores(self.network) as cores:
             while not self.reason_to_stop:
                 before, start = self.progress, time.perf_counter()
                 now = _Epoch(before.weights, before.average, before.blocks, before.support)

@@ -113,7 +113,7 @@ def test_chi():
         (lambda: ne.plotfields(np.zeros(4)), "must hold fields"),
         (lambda: ne.plotfields(FIELDS, ["a"]), "1 entries for 2 fields"),
         (lambda: ne.plotmap(FIELDS), "result of estimatemap"),
-        (lambda: ne.plotmap(MAP.expand_dims(time=2)), "select one"),
+        (lambda: ne.plotmap(MAP.expand_dims(time=40)), "64 panels at most; select some"),
         (lambda: ne.plotcorner(FIELDS), "one data set"),
         (lambda: ne.plotcorner(np.zeros((2, 1000))), "12 parameters at most"),
         (lambda: ne.plotcorner(FIELDS[0], truth=[1]), "each of the 3"),
