@@ -29,13 +29,29 @@ def main(description: str | None, parts: Mapping[str, Callable[[], None]]) -> No
         parts[name]()
 
 
-def trained(name: str, estimator: Any, **options: Any) -> Any:
+def _interrupted(estimator: Any, limit: float, simulator: Callable[..., Any], **options: Any) -> Any:
+    """The best network after ``limit`` seconds, as Ctrl-C would leave it."""
+    end = time.perf_counter() + limit
+
+    def until_the_end(*arguments: Any, **keywords: Any) -> Any:
+        if time.perf_counter() > end:
+            raise TimeoutError
+        return simulator(*arguments, **keywords)
+
+    try:
+        return ne.train(estimator, simulator=until_the_end, **options)
+    except TimeoutError as error:
+        return error.estimator
+
+
+def trained(name: str, estimator: Any, limit: float | None = None, **options: Any) -> Any:
     """Train with the defaults, or load what an earlier run kept. The seconds of its epochs go in ``seconds``."""
     path = _options.keep and _options.keep / f"{name}-{_options.engine}.npz"
     if path and path.exists():
         estimator = ne.load(path, trust=True)
     else:
-        estimator = ne.train(estimator, **{"seed": 1, "verbose": False} | options)
+        options = {"seed": 1, "verbose": False} | options
+        estimator = _interrupted(estimator, limit, **options) if limit else ne.train(estimator, **options)
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
             ne.save(estimator, path)

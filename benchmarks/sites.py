@@ -26,14 +26,15 @@ BOUNDS = {"range": (0.02, 0.3), "nugget": (0.01, 1.0)}
 MODEL = models.GaussianProcess(sites=LAYOUTS, smoothness=1, **BOUNDS)
 UPSTREAM = """using GraphNeuralNetworks
 w = KernelWeights(0.15, 10)
-propagation = GNNChain(SpatialGraphConv(1 => 10, relu; w, w_out = 10), SpatialGraphConv(10 => 10, relu; w, w_out = 10))
+propagation = Chain(SpatialGraphConv(1 => 10, relu; w, w_out = 10), SpatialGraphConv(10 => 10, relu; w, w_out = 10))
 phi = Chain(Dense(20, 128, relu), Dense(128, 128, relu), Dense(128, 2, softplus))
 PointEstimator(DeepSet(GNNSummary(propagation, GlobalPool(mean)), phi; S = NeighbourhoodVariogram(0.15, 10)))"""
 
 
-def fitted(name: str = "sites", model: Any = MODEL, **options: Any) -> Any:
-    estimator = ne.PointEstimator(nn.gnn(), bounds=model.bounds, parameter_names=model.parameter_names)
-    return trained(name, estimator, sampler=model.prior, simulator=model.simulate, **options)
+def fitted() -> Any:
+    """Default training, interrupted after five minutes."""
+    estimator = ne.PointEstimator(nn.gnn(), bounds=BOUNDS)
+    return trained("sites", estimator, limit=300, sampler=MODEL.prior, simulator=MODEL.simulate)
 
 
 def cases(model: Any, K: int) -> tuple[NDArray, Any]:

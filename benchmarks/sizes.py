@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
 
-CASES = 2000
+CASES, EPOCHS = 2000, 12
 LEVELS = (0.025, 0.5, 0.975)
 
 
@@ -26,10 +26,9 @@ def listed(values: NDArray, digits: int = 2) -> str:
 
 def compare(name: str, simulator: Any, at_size: Callable[[int], Model], sizes: tuple[int, ...]) -> None:
     model = at_size(sizes[0])
+    options = {"sampler": model.sampler, "simulator": simulator, "epochs": EPOCHS}
     point, ends = (
-        trained(
-            f"{name}-{kind.__name__}", kind(nn.cnn(), bounds=model.bounds), sampler=model.sampler, simulator=simulator
-        )
+        trained(f"{name}-{kind.__name__}", kind(nn.cnn(), bounds=model.bounds), **options)
         for kind in (ne.PointEstimator, ne.IntervalEstimator)
     )
     header("Size", "Error over exact", "Coverage of 95% intervals", "Their mean length", "Over the exact length")

@@ -61,7 +61,8 @@ class Lookalikes:
                 elif abs(np.isnan(z).mean() - gaps.mean()) <= 0.05:
                     kept.setdefault(k, (z, x))
             waiting, tried = np.setdiff1d(waiting, list(kept)), tried + len(rows)
-            if len(shapes) == 1 and tried > 20 and values.shape not in shapes:  # It has one size, and another.
+            has_other_m = {shape[0] for shape in shapes} != {len(values)}
+            if len(shapes) == 1 and tried > 20 and (has_other_m or not _holds(min(shapes), values.shape)):
                 kept, waiting = {}, np.arange(len(theta))
                 break
         if len(waiting):

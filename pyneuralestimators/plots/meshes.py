@@ -29,6 +29,7 @@ class Mesh:
 
     def __init__(self, field: xr.DataArray) -> None:
         names = _locating(field)
+        field = field.transpose(*field[names[0]].dims, ...)
         for name in names:
             own = field[name]
             if own.dtype.kind in "fiu" and is_longitude(name, own.attrs):  # Across the date line, go on beyond 180.
@@ -77,7 +78,7 @@ def _locating(field: xr.DataArray) -> list[Any]:
     pair = rows_and_columns(usable)
     if pair is None or {*field[pair[0]].dims, *field[pair[1]].dims} != set(field.dims):
         return list(field.dims)
-    return pair[::-1] if field[pair[0]].dims == field.dims[1:] else pair
+    return pair
 
 
 def centres(coordinate: xr.DataArray) -> NDArray:

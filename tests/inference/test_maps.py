@@ -170,3 +170,22 @@ def test_bad_input(estimator, field):
             ne.estimatemap(estimator, **{"field": field} | change)
     with pytest.raises(TypeError, match="convolves over a grid"):
         ne.estimatemap(quick(), field)
+
+
+def test_quantiles_of_windows_and_where_they_are_the_prior(field):
+    """The data fix the first parameter, and say nothing of the second."""
+
+    def simulator(theta, rng):
+        return rng.normal(theta[:, :1, None, None], 1, (len(theta), 1, H, W))
+
+    data = {"sampler": lambda K, rng: rng.uniform(-2, 2, (K, 2)), "simulator": simulator, "K": 3000, "epochs": 4}
+    for kind, probs in ((ne.IntervalEstimator, None), (ne.PosteriorEstimator, (0.025, 0.975))):
+        estimator = quick(kind(nn.cnn(channels=4), bounds=[(-2, 2)] * 2), **data)
+        result = ne.estimatemap(estimator, field.values, probs=probs)
+        assert result.dims == ("y", "x", "parameter", "prob") and result.prob.values.tolist() == [0.025, 0.975]
+        np.testing.assert_allclose(
+            result[1, 2], ne.interval(estimator, field.values[H : 2 * H, 2 * W : 3 * W]), atol=1e-4
+        )
+        assert not result.vague[..., 0].any() and result.vague[..., 1].all()
+        lazy = ne.estimatemap(estimator, dask.array.from_array(field.values, 8), probs=probs)
+        xr.testing.assert_allclose(lazy.compute(), result, atol=1e-4)

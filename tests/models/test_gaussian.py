@@ -6,20 +6,14 @@ import tracemalloc
 import exact
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from gaussians import correlation, moments, random_settings
+from scipy import integrate, stats
 from scipy.spatial.distance import cdist
 
 from pyneuralestimators.data.gaps import removedata
 from pyneuralestimators.models.gaussian import circulant
 from pyneuralestimators.models.gaussian.covariance import Covariance, Grid, matern
 from pyneuralestimators.models.gaussian.process import GaussianProcess
-
-
-def correlation(h, range, smoothness):
-    x = np.where(h > 0, h / range, 1)
-    return np.where(
-        h > 0, 2 ** (1 - smoothness) / special.gamma(smoothness) * x**smoothness * special.kv(smoothness, x), 1
-    )
 
 
 def sites(shape, spacing):
@@ -29,37 +23,6 @@ def sites(shape, spacing):
 def covariance_matrix(model, range, smoothness=0.5, nugget=0.0, variance=1.0):
     s = sites(model.shape, model.spacing)
     return variance * correlation(cdist(s, s), range, smoothness) + nugget * np.eye(len(s))
-
-
-class Impulse(np.random.Generator):
-    """Its normal variates are all zero, but for a one in the given place of the stream."""
-
-    def __init__(self, place):
-        super().__init__(np.random.PCG64(0))
-        self.place, self.used = place, 0
-
-    def standard_normal(self, size):
-        values = np.zeros(size)
-        if 0 <= self.place - self.used < values.size:
-            values.flat[self.place - self.used] = 1
-        self.used += values.size
-        return values
-
-
-def moments(draw):
-    """The exact mean and covariance of ``draw(rng)``, which is linear in the normal variates that it uses."""
-    mean = draw(rng := Impulse(-1)).ravel()
-    responses = np.array([draw(Impulse(place)).ravel() - mean for place in range(rng.used)])
-    return mean, responses.T @ responses
-
-
-def random_settings(rng):
-    return {
-        "range": rng.uniform(0.05, 1),
-        "smoothness": rng.choice([0.5, 1.5, 2.5, rng.uniform(0.2, 2)]),
-        "nugget": rng.choice([0, rng.uniform(0, 1)]),
-        "variance": rng.uniform(0.2, 5),
-    }
 
 
 @pytest.mark.parametrize("smoothness", [0.1, 0.5, 1, 1.5, 2.5, 7.3, 30])

@@ -129,3 +129,33 @@ def test_wrong_input_is_explained_and_leaves_no_figure(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
     assert not plt.get_fignums()
+
+
+def test_a_map_has_a_row_of_panels_on_one_scale_for_each_parameter():
+    days = xr.concat([MAP, MAP + 100], xr.DataArray(np.array(["2020-01-01", "2020-01-02"], "M8[ns]"), dims="time"))
+    days = days.assign_coords(vague=days.isel(time=0, drop=True) == 7)
+    panels = ne.plotmap(days.T).axes[:4]
+    assert [ax.get_title().split("\n")[1] for ax in panels] == ["time = 2020-01-01", "time = 2020-01-02"] * 2
+    assert [ax.collections[0].get_clim() for ax in panels] == [(0, 105)] * 2 + [(6, 111)] * 2
+    assert [[one.get_gid() for one in ax.collections[1:]] for ax in panels] == [[], [], ["vague"], ["vague"]]
+    (band,) = (
+        ne.plotmap(xr.concat([MAP[:, 0], MAP[:, 0] + 1], xr.DataArray([0.1, 0.9], dims="prob"))).axes[0].collections
+    )
+    assert band.get_paths()[0].get_extents().bounds == (0, 0, 20, 3)
+
+
+@pytest.mark.parametrize("curved", [False, True])
+def test_a_map_is_drawn_on_longitudes_and_latitudes_where_its_dimensions_only_count(curved):
+    i, j = np.indices((2, 3))
+    lat, lon = 60.0 + i + 0.1 * j * curved, 10.0 + 2 * j
+    coords = (
+        {"lat": (("j", "i"), lat.T), "lon": (("i", "j"), lon)}
+        if curved
+        else {"lat": ("i", lat[:, 0]), "lon": ("j", lon[0])}
+    )
+    result = xr.DataArray(np.ones((1, 3, 2)), {"parameter": ["a"], **coords}, ("parameter", "j", "i"))
+    ax = ne.plotmap(result).axes[0]
+    corners = ax.collections[0].get_coordinates()
+    middles = (corners[1:, 1:] + corners[:-1, :-1]) / 2
+    assert_allclose(sorted(middles.reshape(-1, 2).tolist()), sorted(np.c_[lon.ravel(), lat.ravel()].tolist()))
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("lon", "lat") and ax.get_aspect() == pytest.approx(2.04, abs=0.02)

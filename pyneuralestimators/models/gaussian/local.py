@@ -1,7 +1,7 @@
 """Kriging from a few dozen observations for each place, for data that are too many for a dense matrix.
 
-The nearest observations alone would all lie on one side of a wide gap. So each place also takes the nearest of ever
-thinner random samples of them, which surround it at every scale. The variance is exactly that of the resulting
+The nearest observations alone would all lie on one side of a wide gap. So each place also takes some on the gap's
+other shores, and the nearest of ever thinner random samples of them all. The variance is exactly that of the resulting
 predictor, and so is never below that of kriging from all the data.
 """
 
@@ -11,8 +11,10 @@ import numpy as np
 
 from .covariance import Array, Covariance
 
-NEAREST, FURTHER, THINNING = 20, 8, 6
+NEAREST, FURTHER, THINNING = 16, 8, 6
 """So many of all the observations are used, and so many more each time that they are thinned by this factor."""
+AROUND = np.exp(2j * np.pi * np.arange(32) * 0.381966) * np.geomspace(1.2, 4, 32)
+"""A spiral of offsets in the plane, in units of the distance to the data. The observation nearest to each is used."""
 AT_ONCE = 128
 
 
@@ -22,7 +24,10 @@ def krige(covariance: Covariance, points: Array, observed: Array, places: Array)
 
     points, places = covariance.stretched(points), covariance.stretched(places)
     rest, groups = np.random.default_rng(0).permutation(len(points)), []
-    _, nearest = KDTree(points).query(places, range(1, min(NEAREST, len(points)) + 1))
+    tree = KDTree(points)
+    distances, nearest = tree.query(places, range(1, min(NEAREST, len(points)) + 1))
+    spiral = np.pad(np.column_stack([AROUND.real, AROUND.imag]), [(0, 0), (0, points.shape[1] - 2)])
+    groups.append(tree.query(places[:, None] + distances[:, -1, None, None] * spiral)[1])
     while len(rest := rest[: len(rest) // THINNING]) >= FURTHER:
         groups.append(rest[KDTree(points[rest]).query(places, FURTHER)[1]])
     chosen = np.sort(np.hstack([nearest, *groups]), axis=1)
