@@ -8,6 +8,7 @@ nav:
       - shapes.md
       - training.md
       - incomplete.md
+      - spatial.md
       - uncertainty.md
       - plots.md
       - files.md
@@ -20,6 +21,7 @@ nav:
       - vignettes/gridded.py
       - vignettes/gridded_jl.py
       - vignettes/maps.py
+      - vignettes/stations.py
       - vignettes/extremes.py
   - Models:
       - gaussian-process.md

@@ -1,9 +1,9 @@
 # %% [markdown]
-# # A map of the local range
+# # A satellite scene with clouds
 #
-# One estimator, applied to the tiles of a large field, shows how its correlation changes from place to place. Name a
-# netCDF file and a two-dimensional variable in the next cell, or on the command line:
-# `python maps.py field.nc temperature`. With neither, the field is simulated.
+# We map the local covariance of a large field, fit the whole of it at once, and fill its gaps. Name a netCDF file and a
+# two-dimensional variable in the next cell, or on the command line: `python maps.py scene.nc observed`. A third
+# argument names a variable that holds the truth under the gaps. With none of these, a smaller field is simulated.
 
 # %%
 import sys
@@ -16,77 +16,103 @@ import xarray as xr
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
 
-path, variable = sys.argv[1:3] if len(sys.argv) > 1 and "ipykernel" not in sys.modules else (None, None)
+path, variable, truth_variable = [*(sys.argv[1:] if "ipykernel" not in sys.modules else []), None, None, None][:3]
 
 figures = Path("figures")
 figures.mkdir(exist_ok=True)
-rng = np.random.default_rng(1)
 
 # %%
 if path:
-    field = xr.open_dataset(path)[variable].squeeze().load()
-    field = ne.removedata(field, 0)  # This removes nothing more, but turns the file's flags and fill values into NaN.
+    file = xr.open_dataset(path).squeeze()
+    file = file.sortby(list(file[variable].dims))  # Simulations are plain arrays, along which coordinates increase.
+    field = ne.removedata(file[variable].load(), 0)  # This only turns the file's flags and fill values into NaN.
+    truth = file[truth_variable] if truth_variable else None
 else:
-    strips = models.GaussianProcess((160, 80), spacing=1, smoothness=1).simulate([1, 2, 4], rng)[:, 0]
-    values = ne.removedata(290 + 4 * np.hstack(strips), 0.25, rng, pattern="clouds")
-    field = xr.DataArray(values, coords={"y": np.arange(160.0), "x": np.arange(240.0)}, name="simulated")
+    values = models.GaussianProcess((96, 128), spacing=1, mean=20, variance=9, nugget=0.3).simulate([12.0], rng=1)
+    truth = xr.DataArray(values[0, 0], coords={"y": np.arange(96.0), "x": np.arange(128.0)}, name="simulated")
+    field = ne.removedata(truth, 0.3, 1, pattern="clouds")
 ne.plotfields(field).savefig(figures / "maps-field.png")
 
 # %% [markdown]
-# ## The estimator
+# ## The model
 #
-# The covariance is Matérn with a smoothness of 1, which suits many physical fields; pass a pair to estimate that too.
-# The range is in the units of the coordinates, and its prior reaches half the width of a tile. The level and the
-# variance differ from tile to tile and are of no interest, so `Standardising()` removes them, in training as in use.
-# The simulated gaps are a mixture of kinds, from none up to 70% of a tile.
+# The covariance is exponential, with a nugget. Everything is in the field's own units, so the priors are wide ranges
+# around what it shows. The simulated grids have 32 to 64 cells along each side.
 
 # %%
-spacing = tuple(float(abs(field[dim].diff(dim)).mean()) for dim in field.dims)
-model = models.GaussianProcess((16, 16), spacing=spacing, smoothness=1, range=(0, 8 * spacing[1]))
+spacing = tuple(float(field[dim].diff(dim).mean()) for dim in field.dims)
+level, spread = float(field.mean()), float(field.std())
+roughness = float((field.diff(field.dims[1]) ** 2).mean())
+model = models.GaussianProcess(
+    ((32, 64), (32, 64)),
+    spacing=spacing,
+    range=(2 * spacing[1], min(field.shape) / 4 * spacing[1]),
+    nugget=(0, roughness),
+    mean=(level - 3 * spread, level + 3 * spread),
+    variance=(0.1 * spread**2, 2.5 * spread**2),
+)
 
 
-def simulator(theta, rng):
-    return ne.removedata(model.simulate(theta, rng), (0, 0.7), rng, pattern=("clouds", "random", "block"))
+def tiles(theta, rng):
+    return ne.removedata(model.simulate(theta, rng), (0, 0.6), rng, pattern=("clouds", "clouds", "random"))
 
 
-encoding = (ne.Standardising(), ne.Masking())
-estimator = ne.PointEstimator(nn.cnn(), bounds=model.bounds, parameter_names=model.parameter_names, encoding=encoding)
-estimator = ne.train(estimator, sampler=model.prior, simulator=simulator, epochs=20, seed=1)
+local = ne.PosteriorEstimator(
+    nn.cnn(), bounds=model.bounds, parameter_names=model.parameter_names, encoding=ne.Masking()
+)
+local = ne.train(local, sampler=model.prior, simulator=tiles, K=10_000 if path else 3000, K_val=1000, epochs=5, seed=1)
 
 # %% [markdown]
-# ## The map
+# ## A map of intervals
 #
-# Tiles lie side by side by default, and a `stride` makes them overlap. A window with too many gaps is NaN.
-# One that does not look like the model keeps its estimate, and is hatched.
+# Each window of 32 × 32 cells gets a 90% interval and a median. One with too many gaps is grey, one that does not look
+# like the model is hatched, and one that says little more than the prior is dotted.
 
 # %%
-tiles = ne.estimatemap(estimator, field, dims=field.dims)
-ne.plotmap(tiles).savefig(figures / "maps-tiles.png")
-
-windows = ne.estimatemap(estimator, field, stride=4, dims=field.dims)
-ne.plotmap(windows).savefig(figures / "maps-windows.png")
+windows = ne.estimatemap(local, field, stride=16, probs=(0.05, 0.5, 0.95), dims=field.dims)
+ne.plotmap(windows.sel(parameter=["range", "mean", "variance"])).savefig(figures / "maps-intervals.png")
 
 # %% [markdown]
-# ## Does the model fit?
+# ## One fit for the scene
 #
-# `checkmodel` sets one tile beside simulations at its estimate. We take the first that does not fit, if there is one.
+# The features that the network has learned stay as they are. Its last layers are trained again, on simulations that
+# have the size and the gaps of the scene.
 
 # %%
-status = tiles.status.values
-i, j = np.argwhere(status == (3 if tiles.misfit else 0))[0]
-print(ne.checkmodel(estimator, field.values[16 * i : 16 * (i + 1), 16 * j : 16 * (j + 1)], model.simulate, seed=1))
+gaps = field.isnull().values
+
+
+def scenes(theta, rng):
+    return ne.removedata(model.simulate(theta, rng, shape=field.shape), rng=rng, pattern=gaps)
+
+
+last_layers = {"freeze_summary_network": True, "learning_rate": 0.005}
+whole = ne.train(
+    local, sampler=model.prior, simulator=scenes, K=5000 if path else 2000, K_val=400, seed=1, **last_layers
+)
+fit = ne.quantiles(whole, field, dims=field.dims)
+print(fit.to_pandas())
+
+# %% [markdown]
+# The intervals hold if the model does, and real scenes seldom fit exactly. `checkmodel` sets the variograms beside
+# those of simulations from the fit.
+
+# %%
+ne.checkmodel(whole, field, model.simulate, B=100, seed=1, dims=field.dims)
 plt.savefig(figures / "maps-check.png")
 
 # %% [markdown]
 # ## Filling the gaps
 #
-# Kriging with each tile's own range predicts what lies under its gaps.
+# Kriging at the posterior medians predicts every gap, with a standard error.
 
 # %%
-filled = field.values.copy()
-for (i, j), local in np.ndenumerate(tiles.sel(parameter="range").values):
-    tile = filled[16 * i : 16 * (i + 1), 16 * j : 16 * (j + 1)]
-    if np.isfinite(local):
-        level = np.nanmean(tile)
-        tile[:] = level + model.krige(tile - level, local)
-ne.plotfields(field.copy(data=filled)).savefig(figures / "maps-filled.png")
+filled, se = model.krige(field, fit.sel(prob=0.5), se=True)
+ne.plotfields(filled).savefig(figures / "maps-filled.png")
+ne.plotfields(se, label="Standard error").savefig(figures / "maps-se.png")
+
+if truth is not None:
+    errors = (filled - truth).where(gaps)
+    covered = (abs(errors) < 1.96 * se).sum() / errors.count()
+    print(f"{int(errors.count())} cells: mean absolute error {abs(errors).mean():.2f}, ", end="")
+    print(f"RMSE {np.sqrt((errors**2).mean()):.2f}, coverage of 95% intervals {covered:.3f}")
