@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
 
-CASES, EPOCHS = 2000, 12
+CASES = 2000
 LEVELS = (0.025, 0.5, 0.975)
 
 
@@ -26,7 +26,7 @@ def listed(values: NDArray, digits: int = 2) -> str:
 
 def compare(name: str, simulator: Any, at_size: Callable[[int], Model], sizes: tuple[int, ...]) -> None:
     model = at_size(sizes[0])
-    options = {"sampler": model.sampler, "simulator": simulator, "epochs": EPOCHS}
+    options = {"sampler": model.sampler, "simulator": simulator}
     point, ends = (
         trained(f"{name}-{kind.__name__}", kind(nn.cnn(), bounds=model.bounds), **options)
         for kind in (ne.PointEstimator, ne.IntervalEstimator)

@@ -9,7 +9,9 @@ import pytest
 import pyneuralestimators as ne
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = [(page, False) for page in ("index", "shapes", "incomplete", "spatial", "uncertainty", "porting", "gaussian-process")]
+PAGES = [
+    (page, False) for page in ("index", "shapes", "incomplete", "spatial", "uncertainty", "porting", "gaussian-process")
+]
 JULIA_PAGES = [pytest.param(page, True, marks=pytest.mark.julia) for page in ("porting", "jl")]
 
 

@@ -213,9 +213,16 @@ class OnGrids(Domain):
             grids.draw(Grid(self.least, self.spacing), each(covariances[batch]), Z[batch], rng)
         return Z
 
+    def _shapes(self, K: int, rng: np.random.Generator) -> NDArray[np.int64]:
+        """Each side is log-uniform. In half of the grids the two go together, so that neither end is rare."""
+        places = rng.random((K, 2))
+        together = rng.random(K) < 0.5
+        places[together, 1] = places[together, 0]
+        return (self.least * (np.add(self.greatest, 1) / self.least) ** places).astype(np.int64)
+
     def _of_many_sizes(self, covariances: Array, counts: NDArray, rng: np.random.Generator) -> list[Array]:
         """Each is cut from a field of one of a few sizes, whose factorisations can be prepared once."""
-        shapes = rng.integers(self.least, self.greatest, (len(counts), 2), endpoint=True)
+        shapes = self._shapes(len(counts), rng)
         Z: list[Any] = [None] * len(counts)
         for group in sizes.alike(shapes) if len(counts) else ():
             H, W = np.minimum(sizes.rounded_up(shapes[group[0]]), self.greatest).tolist()
