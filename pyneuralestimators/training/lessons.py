@@ -19,6 +19,7 @@ from ..estimators import Estimator
 from ..estimators.build import Architecture
 from ..evaluation import outputs_of
 from ..seeds import Stream, stream
+from .blur import Blur
 from .cores import Cores
 from .feeds import Block, Feed, block_sizes
 from .settings import SMALLEST_BATCH
@@ -135,10 +136,14 @@ class Frozen(Lessons):
         theta, predicted, rows, X, conditions = self._columns()
         ends = np.cumsum(block_sizes(len(theta), SMALLEST_BATCH, len(theta)))
 
+        blurred = Blur(rows) if self.estimator.trained.inputs.free_axes else lambda own, _: own
+
         def lessons(rng: np.random.Generator) -> Iterator[Lesson]:
             for k in np.split(rng.permutation(len(theta)), ends[:-1]):
                 target = _target(self.estimator, theta[k], predicted[k], rng)
-                yield Lesson(Batch(rows[k], np.ones_like(k), X[k]), target, conditions[k], int(rng.integers(2**63)))
+                yield Lesson(
+                    Batch(blurred(rows[k], rng), np.ones_like(k), X[k]), target, conditions[k], int(rng.integers(2**63))
+                )
 
         for epoch in numbers:
             yield lessons(stream(self.seed, Stream.STEP, epoch))

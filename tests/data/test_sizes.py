@@ -216,3 +216,18 @@ def test_time_is_never_taken_for_channels_or_replicates_or_another_axis():
     for estimator, message in ((with_bands, "dims="), (of_unknown_order, "dims="), (replicated, "called 'replicate'")):
         with pytest.raises(ValueError, match=message):
             ne.estimate(estimator, Z)
+
+
+def test_a_scene_that_the_model_does_not_fit_still_gets_a_sensible_answer():
+    """Its level is plain to see, though its noise is skewed and runs in stripes, unlike any in training."""
+    bounds = [(-3, 3)]
+    data = {"sampler": lambda K, rng: rng.uniform(-3, 3, (K, 1)), "simulator": noise, "K": 1500}
+    tiles = quick(ne.PosteriorEstimator(nn.cnn(), bounds=bounds), **data, K_val=200, standardise=False)
+    large = {"simulator_kwargs": {"shape": (48, 48)}, "freeze_summary_network": True, "learning_rate": 0.005}
+    whole = quick(tiles, **data, **large, K_val=200, epochs=40)
+
+    rng, levels = np.random.default_rng(1), np.linspace(-2, 2, 9)
+    departures = rng.exponential(size=(9, 1, 48, 48)) + np.repeat(rng.normal(size=(9, 1, 48, 12)), 4, axis=3)
+    departures -= departures.mean(axis=(1, 2, 3), keepdims=True)
+    found = ne.estimate(whole, levels[:, None, None, None] + departures, extrapolate=True)
+    assert_allclose(found[:, 0], levels, atol=0.3)
