@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from . import checks, engines
 from .data import results
+from .data.collection import Collection
 from .data.inputs import Prepared
 from .data.layout import Batch
 from .data.read import Data, read
-from .data.sets import Collection, Sets, Status, block_values
+from .data.sets import Sets, Status, block_values
 from .data.support import Objection, far_sets, fill_values
 from .data.tables import Given
 from .engines.base import Forward

@@ -14,8 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.inputs import Inputs
-from ..data.sets import Collection, Sets, block_values
+from ..data.sets import Sets, block_values
 from ..data.support import ExtrapolationWarning
 from ..evaluation import Call
 from ..inference.simulating import Lookalikes

@@ -12,10 +12,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.dimensions import Geometry
 from ..data.graphs import for_user
 from ..data.read import Data, read
-from ..data.sets import Collection
 from ..data.single import renamed
 from ..data.tables import Given, column_names, default_names, vector
 from ..estimators.base import Columns, Trial

@@ -173,7 +173,10 @@ class Inputs:
         cells = _cells([rows for rows, _, _ in parts])
         if len(cells) > SCALE_SAMPLE:
             cells = cells[rng.integers(len(cells), size=SCALE_SAMPLE)]
-        return replace(self, data_scale=Affine.standardising(cells), set_scale=Affine.standardising(extra))
+        set_scale = Affine.standardising(extra)
+        if self.residuals:
+            set_scale = self.residuals.limited(set_scale)
+        return replace(self, data_scale=Affine.standardising(cells), set_scale=set_scale)
 
     def prepare_for_training(self, sets: Sets, rng: np.random.Generator) -> Prepared:
         return self.prepare(self.for_training(sets, rng))

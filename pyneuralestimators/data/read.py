@@ -27,10 +27,10 @@ from .arrays import (
     unloaded,
 )
 from .axes import is_count
+from .collection import Collection, in_a_row
 from .dimensions import REPLICATE, Axes, Geometry
 from .graphs import SpatialGraph, is_graph, joined
 from .pairing import paired, positions
-from .sets import Collection, in_a_row
 from .tables import PARAMETER, Given, Rows, as_array, table
 
 THETA = "theta"

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..seeds import Generators
-from .sets import SITE_VALUES, Collection, Sets, Unusable, block_values
+from .collection import Collection
+from .sets import SITE_VALUES, Sets, Unusable, block_values
 
 Copier = Callable[[int, Sets, int, np.random.Generator], Collection]
 """Makes a number of copies of the k-th data set."""

@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .neighbours import conditioned
-from .stations import NEIGHBOURS, Observations, Ordered
+from .scaling import Affine
+from .stations import NEIGHBOURS, SIZES, Observations, Ordered
 
 SHOWN = 3
 """The number of neighbours whose values and distances are in a row."""
@@ -71,6 +72,11 @@ class Residuals:
     def width(self, channels: int) -> int:
         """That of a row, for values with so many channels."""
         return channels + self.count + 2 + SHOWN * (channels + 1)
+
+    def limited(self, scale: Affine) -> Affine:
+        """A scale for set-level inputs that start with its own. At fixed sites, some vary only by their rounding."""
+        is_of_layout = np.isin(np.arange(len(scale.gain)), range(2 * self.count, 3 * self.count + 1 + len(SIZES)))
+        return Affine(scale.centre, np.where(is_of_layout & (scale.gain > 1e3), 0, scale.gain))
 
     def __call__(self, values: NDArray, data_sets: Sequence[Observations]) -> tuple[NDArray[np.float32], NDArray]:
         """The rows, and the set-level inputs, for ``values`` ``(N, channels)`` in the order of the patterns.

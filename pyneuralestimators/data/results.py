@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 from .. import checks
 from .arrays import is_dask, is_xarray
+from .collection import Collection, in_a_row
 from .read import Data
-from .sets import Collection, Sets, Status, Unusable, block_values, in_a_row
+from .sets import Sets, Status, Unusable, block_values
 
 Function = Callable[..., NDArray]
 """Takes a ``Collection``, and a generator if it is random, and gives a row for each data set."""

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from .. import checks, engines
 from ..data.bounds import read_bounds
+from ..data.collection import Collection
 from ..data.encodings import Encoding, combined
 from ..data.layout import Batch
 from ..data.prior import prior_edges
 from ..data.scaling import Affine
-from ..data.sets import Collection
 from ..data.tables import Given, default_names
 from ..engines.base import Objective
 from ..nn.base import Network, Node, Slots

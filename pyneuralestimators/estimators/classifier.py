@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from ..data.sets import Collection
+from ..data.collection import Collection
 from ..data.tables import Given
 from ..engines.base import Objective
 from ..nn.base import Node, Slots

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.sets import Collection
+from ..data.collection import Collection
 from ..seeds import common_numbers
 from .base import Columns, Estimator, Group, Run, Trial, interval_columns
 

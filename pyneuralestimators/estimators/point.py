@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.resampling import replications, resampler
-from ..data.sets import Collection
 from ..engines.base import Objective
 from ..nn.base import Node, Slots
 from ..seeds import common_numbers

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.layout import Batch
-from ..data.sets import Collection
 from ..engines.base import Objective
 from ..nn.base import Node, Slots
 from ..seeds import Generators

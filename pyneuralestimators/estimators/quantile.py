@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.scaling import Affine
-from ..data.sets import Collection
 from ..engines.base import Objective
 from ..nn.base import Node, Slots
 from .base import Columns, Estimator, G, Group, Run, Trial, dense_head, interval_columns

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.sets import Collection, Status
+from ..data.collection import Collection
+from ..data.sets import Status
 from ..data.tables import parameters
 from ..engines.base import Objective
 from ..nn.base import Node, Slots

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.graphs import for_user
 from ..data.resampling import replications, resampler
-from ..data.sets import Collection, Sets
+from ..data.sets import Sets
 from ..data.single import DRAW
 from ..data.tables import vector
 from ..estimators import Ensemble, Estimator

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data import support
-from ..data.sets import Collection
+from ..data.collection import Collection
 from ..estimators import Ensemble, Estimator
 from ..estimators.findings import Findings
 from ..evaluation import Call, Evaluator, Options

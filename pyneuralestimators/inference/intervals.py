@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.results import Labels
-from ..data.sets import Collection
 from ..data.single import Draws
 from ..estimators import Ensemble, Estimator
 from ..estimators.base import G, Group

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from .. import checks
 from ..data import results
+from ..data.collection import Collection
 from ..data.dimensions import Geometry
-from ..data.sets import Collection, Status
+from ..data.sets import Status
 from ..data.windows import read_windows
 from ..estimators import Ensemble, Estimator
 from ..estimators.base import accepted

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..data.collection import Collection
 from ..data.dimensions import Geometry
 from ..data.fills import described, fill_in, is_code
-from ..data.sets import Collection, Status
+from ..data.sets import Status
 from ..data.support import far_sets, fill_values
 from ..estimators.base import Group
 from ..estimators.findings import Findings

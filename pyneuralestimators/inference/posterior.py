@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from ..data.sets import Collection
+from ..data.collection import Collection
 from ..data.single import DRAW, Draws
 from ..data.tables import PARAMETER, parameters
 from ..estimators import Ensemble, Estimator

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.read import read
-from ..data.sets import Collection, Sets
+from ..data.sets import Sets
 from ..data.simulators import Bound, for_model, split_output
 from ..data.sizes import cropped
 from ..data.tables import PARAMETER

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
+from ..data.collection import Collection
 from ..data.dimensions import Geometry
 from ..data.inputs import Inputs
 from ..data.layout import join_weights
 from ..data.scaling import Affine
-from ..data.sets import Collection
 from ..engines import JuliaNetwork
 from ..engines.julia.engine import upstream_estimator
 from ..engines.julia.runtime import call

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.arrays import copied, indexed, is_labelled
-from ..data.sets import Collection, Sets, block_values
+from ..data.collection import Collection
+from ..data.sets import Sets, block_values
 from ..data.simulators import Bound, in_label_order, model_order, split_output
 from ..data.tables import as_array
 from ..seeds import Stream, stream

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks, progress
+from ..data.collection import Collection
 from ..data.layout import Batch
-from ..data.sets import Collection, block_values
+from ..data.sets import block_values
 from ..data.support import Support, summarise
 from ..estimators import Estimator
 from ..estimators.base import G

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.axes import Axis
+from ..data.collection import Collection
 from ..data.dimensions import Geometry
 from ..data.inputs import Inputs
 from ..data.read import Data, read
-from ..data.sets import Collection
 from ..data.simulators import for_simulator
 from ..data.sizes import rounded_up
 from ..data.tables import parameters

@@ -9,9 +9,9 @@ from toys import quick
 
 import pyneuralestimators as ne
 from pyneuralestimators import nn
+from pyneuralestimators.data.collection import Collection
 from pyneuralestimators.data.dimensions import Geometry
 from pyneuralestimators.data.read import read
-from pyneuralestimators.data.sets import Collection
 
 W = ne.models.W()
 

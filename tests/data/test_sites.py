@@ -220,6 +220,31 @@ def test_a_classifier_an_ensemble_fixed_data_and_frozen_summaries():
     assert_allclose(ne.summarystatistics(frozen, Z[:3]), ne.summarystatistics(trained(), Z[:3]))
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_estimator_for_one_layout_bears_a_missing_station(shared):
+    S, Z = example(m=3)
+    model = models.GaussianProcess(
+        sites=S if shared else lambda K, rng: [S + k for k in range(K)], range=(5, 50), nugget=0.3
+    )
+    estimator = quick(
+        ne.PointEstimator(nn.gnn(8), bounds=model.bounds), sampler=model.prior, simulator=model.simulate, m=(1, 7)
+    )
+    whole = estimate(S, Z, estimator)
+    Z[:, 0] = np.nan
+    assert_allclose(estimate(S, Z, estimator), whole, atol=4)
+
+
+def test_candidates_at_sites_train_a_classifier():
+    layouts = models.Layouts(40)
+    candidates = models.Candidates(
+        [models.GaussianProcess(sites=layouts, range=(0.2, 0.4), smoothness=nu) for nu in (0.5, 1.5)]
+    )
+    classifier = ne.ModelClassifier(nn.gnn(8), models=candidates.names)
+    classifier = quick(classifier, sampler=candidates.prior, simulator=candidates.simulate)
+    labels = candidates.prior(50, 1)
+    assert (ne.estimate(classifier, candidates.simulate(labels, 2)).argmax(axis=1) == labels).mean() > 0.9
+
+
 def test_bootstraps_and_checks_stay_at_the_sites():
     (S, Z), estimator = example(m=2), trained()
     graph = ne.spatialgraph(S, Z)

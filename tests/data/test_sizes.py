@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from toys import fixed, normal_prior, quick
 
 import pyneuralestimators as ne
-from pyneuralestimators import nn
+from pyneuralestimators import models, nn
 from pyneuralestimators.data.sizes import rounded_up
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:EM did not converge")
@@ -219,15 +219,16 @@ def test_time_is_never_taken_for_channels_or_replicates_or_another_axis():
 
 
 def test_a_scene_that_the_model_does_not_fit_still_gets_a_sensible_answer():
-    """Its level is plain to see, though its noise is skewed and runs in stripes, unlike any in training."""
-    bounds = [(-3, 3)]
-    data = {"sampler": lambda K, rng: rng.uniform(-3, 3, (K, 1)), "simulator": noise, "K": 1500}
-    tiles = quick(ne.PosteriorEstimator(nn.cnn(), bounds=bounds), **data, K_val=200, standardise=False)
-    large = {"simulator_kwargs": {"shape": (48, 48)}, "freeze_summary_network": True, "learning_rate": 0.005}
-    whole = quick(tiles, **data, **large, K_val=200, epochs=40)
+    """The scenes are blurred, skewed and rough in patches. Their variance is still plain to see."""
+    model = models.GaussianProcess(((16, 24), (16, 24)), spacing=1, range=(1, 4), variance=(1, 9), nugget=(0, 0.5))
+    data = {"sampler": model.prior, "simulator": model.simulate, "K": 1500, "K_val": 200}
+    tiles = quick(ne.PosteriorEstimator(nn.cnn(), bounds=model.bounds), **data)
+    large = {"simulator_kwargs": {"shape": (96, 96)}, "freeze_summary_network": True, "learning_rate": 0.005}
+    whole = quick(tiles, **data, **large, epochs=40)
 
-    rng, levels = np.random.default_rng(1), np.linspace(-2, 2, 9)
-    departures = rng.exponential(size=(9, 1, 48, 48)) + np.repeat(rng.normal(size=(9, 1, 48, 12)), 4, axis=3)
-    departures -= departures.mean(axis=(1, 2, 3), keepdims=True)
-    found = ne.estimate(whole, levels[:, None, None, None] + departures, extrapolate=True)
-    assert_allclose(found[:, 0], levels, atol=0.3)
+    scenes = models.GaussianProcess((96, 96), spacing=1, smoothness=1.5).simulate(np.ones(8), 1)
+    scenes = (scenes + 0.3 * scenes**2) * np.linspace(0.5, 1.5, 96)
+    variances = np.linspace(2.5, 7, 8)
+    scenes = (scenes - scenes.mean(axis=(2, 3), keepdims=True)) / scenes.std(axis=(2, 3), keepdims=True)
+    found = ne.estimate(whole, scenes * np.sqrt(variances)[:, None, None, None], extrapolate=True)
+    assert_allclose(found[:, 2], variances, rtol=0.35)

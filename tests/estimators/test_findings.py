@@ -14,7 +14,7 @@ from toys import fixed, normal_mean, normal_prior, quick, small
 
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
-from pyneuralestimators.data.sets import Collection
+from pyneuralestimators.data.collection import Collection
 
 FIELD = models.GaussianProcess((12, 20), spacing=1, range=(0, 6))
 RAMP = np.add.outer(np.linspace(-1, 1, 12), np.linspace(-1, 1, 20))

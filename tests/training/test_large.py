@@ -12,6 +12,7 @@ from toys import fixed, normal_mean, normal_posterior, normal_prior, quick
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
 from pyneuralestimators.data import sets as data
+from pyneuralestimators.data.collection import Collection
 
 
 class Store:
@@ -69,12 +70,12 @@ def test_a_memory_map_is_never_copied_whole(tmp_path, monkeypatch, estimator):
 
 @pytest.mark.parametrize("chunks", [(250, 10), (700, 4), (-1, 2)])
 def test_dask_trains_block_by_block_whatever_its_chunks(sets, chunks, small_blocks, monkeypatch):
-    def loaded(self, runs, original=data.Collection.loaded):
+    def loaded(self, runs, original=Collection.loaded):
         loads.append(sum(map(len, runs)))
         return original(self, runs)
 
     loads, (theta, Z) = [], sets
-    monkeypatch.setattr(data.Collection, "loaded", loaded)
+    monkeypatch.setattr(Collection, "loaded", loaded)
     held = {"theta_val": theta[3600:], "Z_val": da.from_array(Z[3600:], 150)}
     estimator = quick(theta_train=theta[:3600], Z_train=da.from_array(Z[:3600], chunks), **held, epochs=3, batchsize=32)
     assert np.abs(ne.estimate(estimator, Z)[:, 0] - normal_posterior(Z)[0]).mean() < 0.1

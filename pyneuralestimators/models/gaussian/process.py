@@ -13,7 +13,8 @@ from ...data.tables import is_vector
 from ..base import Model, SampleSize, sample_sizes
 from . import kriging
 from .covariance import Array, Covariance, each
-from .domains import AtSites, Domain, Fields, OnGrids, Places, SiteFields
+from .domains import AtSites, Domain, OnGrids
+from .fields import Fields, Places, SiteFields
 from .settings import Parameter, check_domains, read_parameter, read_slopes
 from .sites import MOST_SITES
 from .sites import krige as krige_at
