@@ -37,7 +37,7 @@ def test_padding_adds_at_most_half_and_never_cuts():
 def test_intervals_narrow_with_the_length_as_the_exact_ones_do(engine):
     simulator = functools.partial(noise, ranges=((6, 100),))
     estimator = quick(
-        ne.PosteriorEstimator(nn.cnn(channels=4)), sampler=normal_prior, simulator=simulator, K=3000, epochs=5
+        ne.PosteriorEstimator(nn.cnn(channels=4)), sampler=normal_prior, simulator=simulator, K=3000, epochs=9
     )
     rng = np.random.default_rng(0)
     for n in (9, 33, 95):
