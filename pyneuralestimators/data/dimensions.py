@@ -86,7 +86,7 @@ def _found_dims(Z: Any, geometry: Geometry, looped: Sequence[Any]) -> list[Any]:
     found = {place: dim for place, dim in enumerate(trained) if dim in free}
 
     times = [dim for dim in free if dim not in trained and is_time(dim, Z)]
-    if geometry.ndim == 3 and not trained:  # Only sizes can say where training had the time of a cube.
+    if geometry.ndim == 3 and times and not trained:  # Only sizes can say where training had the time of a cube.
         found = _cube_dims(Z, shape, free, times)
     elif len(shape) >= 2:
         places = [trained.index(dim) for dim in rows_and_columns(trained) or ()] or [0, 1]

@@ -255,7 +255,9 @@ class Inputs:
         """Data sets that are ``alike``, at the size that they share. The network is told of their own."""
         shape = [sizes.rounded_up(n) if axis in self.free_axes else n for axis, n in enumerate(sets.rows.shape[1:])]
         shapes = np.tile(sets.rows.shape[1:], (len(sets.m), 1)) if sets.shapes is None else sets.shapes
-        told = np.log(np.column_stack([self.sizes(sets), self._unpadded_share(sets)]))
+        # As cells and proportions, so that training on squares alone leaves the proportions unused, and not arbitrary.
+        own = self.sizes(sets)
+        told = np.log(np.column_stack([own.prod(axis=1), own[:, 1:] / own[:, :1], self._unpadded_share(sets)]))
         rows = sizes.end_to_end([sets.rows], shape)
         return replace(sets, rows=rows, shapes=shapes, extra=(*sets.extra, ("log size", told)))
 

@@ -41,7 +41,7 @@ def plotfields(
         raise ValueError(f"columns must be a positive integer; got {columns!r}")
     norm = shared_norm(np.concatenate([field.values.ravel() for field in fields]), vmin, vmax)
     width = 3.0 if len(fields) < 3 else 2.4 if len(fields) <= 16 else 1.5
-    size = (width + 0.6 / min(len(fields), 3), width * Mesh(fields[0]).height + (0.5 if fields[0].coords else 0.2))
+    size = (width + 1.1 / min(len(fields), 3), width * Mesh(fields[0]).height + (0.5 if fields[0].coords else 0.2))
     canvas = Canvas(ax, len(fields), columns or (4 if len(fields) == 4 else None), size)
     for panel, field, text in zip(canvas.axes, fields, texts, strict=True):
         mesh = Mesh(field).draw(panel, cmap, norm)

@@ -232,3 +232,18 @@ def test_a_scene_that_the_model_does_not_fit_still_gets_a_sensible_answer():
     scenes = (scenes - scenes.mean(axis=(2, 3), keepdims=True)) / scenes.std(axis=(2, 3), keepdims=True)
     found = ne.estimate(whole, scenes * np.sqrt(variances)[:, None, None, None], extrapolate=True)
     assert_allclose(found[:, 2], variances, rtol=0.35)
+
+
+def test_training_on_squares_serves_oblongs_by_their_number_of_cells():
+    def squares(theta, rng):
+        return [
+            rng.normal(t, 1, (1, n, n)) for t, n in zip(np.ravel(theta), rng.integers(6, 17, len(theta)), strict=True)
+        ]
+
+    estimator = quick(
+        ne.PosteriorEstimator(nn.cnn(channels=4)), sampler=normal_prior, simulator=squares, K=3000, epochs=8
+    )
+    rng = np.random.default_rng(0)
+    for shape in ((6, 16), (16, 6)):
+        draws = ne.sampleposterior(estimator, rng.normal(size=(30, 1, *shape)), seed=1)
+        assert draws.std(axis=1).mean() == pytest.approx(97**-0.5, rel=0.3)
