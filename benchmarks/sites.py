@@ -147,7 +147,7 @@ def against_upstream(model: Any, K: int = 3200, epochs: int = 5) -> None:
     start = ne.PointEstimator(nn.gnn(), bounds=model.bounds)
     simulation = {"sampler": model.prior, "simulator": model.simulate, "K_val": 200, "seed": 1, "verbose": False}
     ne.train(start, **simulation, K=64, epochs=1)
-    for count in (2000, 3000, 4000, 16_000):
+    for count in (2000, 3500, 16_000):
         estimator, took = timed(lambda: ne.train(start, **simulation, K=count // 2, epochs=2))  # noqa: B023
         row(["gnn()", count, took, *errors(ne.estimate(estimator, Z[:1000], extrapolate=True))])
 
