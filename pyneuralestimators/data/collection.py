@@ -80,10 +80,8 @@ class Collection:
         listed = [self.Z[k] for k in positions.tolist()] if isinstance(self.Z, list) else []
         sites = tuple(listed) if _are_at_sites(self.Z) else ()
         if sites:
-            rows, m = (
-                np.concatenate([one.values.ravel() for one in sites]),
-                np.array([one.values.size for one in sites]),
-            )
+            rows = np.concatenate([one.values.ravel() for one in sites])
+            m = np.array([one.values.size for one in sites])
         elif self.shapes is not None:
             shapes = self.shapes[index]
             rows = sizes.end_to_end(listed, shapes.max(axis=0))

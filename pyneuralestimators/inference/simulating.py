@@ -67,11 +67,8 @@ class Lookalikes:
                 kept, waiting = {}, np.arange(len(theta))
                 break
         if len(waiting):
-            size = (
-                f"shape {values.shape[1:]} and "
-                if len({shape[1:] for shape in shapes} | {values.shape[1:]}) > 1
-                else ""
-            )
+            has_other_grid = {shape[1:] for shape in shapes} != {values.shape[1:]}
+            size = f"shape {values.shape[1:]} and " if has_other_grid else ""
             raise ValueError(
                 f"the simulator must give data sets of {size}m = {len(values)} replicates, like Z, with no gaps or "
                 f"with about {gaps.mean():.0%} missing; {len(kept)} of {tried} were so, with m from {min(shapes)[0]} "
