@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import is_xarray
-from .sites import Sites, at_sites, is_several, sites_last
+from .sites import Sites, at_sites, by_coordinates, is_several, sites_last
 from .stations import Layout, Observations
 
 
@@ -99,7 +99,7 @@ def graph_at(layout: Layout, Z: Any) -> SpatialGraph:
     if isinstance(Z, list | tuple) and is_several(Z):
         return SpatialGraph.of([graph_at(layout, z).one for z in Z], [len(Z)])
     Z = sites_last(Z, layout.rows)
-    values = at_sites(Z, layout.rows)
+    values = at_sites(by_coordinates(Z, layout), layout.rows)
     if values.ndim > 3 and not is_xarray(Z):
         raise ValueError(f"Z must be (n,), (m, n) or (K, m, n), with one variable at each site; got {values.shape}")
     data_sets = [Observations(layout, z) for z in values.reshape(-1, *values.shape[-2:])]

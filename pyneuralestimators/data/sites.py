@@ -148,6 +148,20 @@ def sites_last(Z: Any, sites: Rows) -> Any:
     return Z.transpose(..., REPLICATE, *found)
 
 
+def by_coordinates(Z: Any, layout: Layout) -> Any:
+    """An xarray with the sites last. If its own coordinates are those of ``layout``, it is put in their order."""
+    names = rows_and_columns(list(Z.coords)) if is_xarray(Z) else None
+    if not names or any(Z[name].dims != Z.dims[-1:] for name in names):
+        return Z
+    own = Sites(np.column_stack([Z[name].values for name in names[::-1]]), layout.rows, False).points(layout.frame)
+    if own.shape != layout.points.shape:
+        return Z
+    from scipy.spatial import KDTree
+
+    distances, order = KDTree(np.nan_to_num(own)).query(layout.points)
+    return Z[..., order] if distances.max() <= 1e-6 * np.ptp(layout.points, axis=0).max() else Z
+
+
 def at_sites(Z: Any, sites: Rows, name: str = "Z") -> NDArray[np.float64]:
     """``(..., m, n)``, with the sites in the order of ``sites``, and NaN where a station is missing."""
     Z = sites_last(Z, sites)

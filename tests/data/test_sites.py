@@ -149,6 +149,7 @@ def forms(S, Z):
     yield table, pd.DataFrame(Z, columns=names).iloc[:, order]
     yield table, array[:, order].T
     yield array.T, None
+    yield S, array.drop_vars("station")[:, order]
     yield array.to_dataset(name="z"), array[:, order]
     yield xr.DataArray(S.T[::-1], {"axis": ["y", "x"], "station": names}), array[:, order]
     yield S, np.ma.masked_invalid(Z)
