@@ -10,8 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import is_xarray
+from .axes import rows_and_columns
 from .sites import Sites, at_sites, by_coordinates, is_several, sites_last
 from .stations import Layout, Observations
+
+ROUNDING = 1e-3
+"""Two sets of coordinates that differ by no more than this share of their extent are taken for the same sites."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,9 +93,14 @@ def spatialgraph(S: Any, Z: Any = None, *, lonlat: bool | None = None) -> Spatia
         raise TypeError("spatialgraph needs the data Z, unless S is an xarray of data that has coordinates")
     if not is_several(S):
         return graph_at(Sites.read(S, lonlat).layout(), S if Z is None else Z)
+    return SpatialGraph.of([spatialgraph(sites, z, lonlat=lonlat).one for sites, z in paired(S, Z)], [len(S)])
+
+
+def paired(S: Sequence[Any], Z: Any) -> Iterator[tuple[Any, Any]]:
+    """Each of several layouts with its data set."""
     if is_xarray(Z) or len(S) != len(Z):
         raise ValueError(f"S has {len(S)} layouts, so Z must be a list of as many data sets")
-    return SpatialGraph.of([spatialgraph(sites, z, lonlat=lonlat).one for sites, z in zip(S, Z, strict=True)], [len(S)])
+    return zip(S, Z, strict=True)
 
 
 def graph_at(layout: Layout, Z: Any) -> SpatialGraph:
@@ -99,11 +108,39 @@ def graph_at(layout: Layout, Z: Any) -> SpatialGraph:
     if isinstance(Z, list | tuple) and is_several(Z):
         return SpatialGraph.of([graph_at(layout, z).one for z in Z], [len(Z)])
     Z = sites_last(Z, layout.rows)
-    values = at_sites(by_coordinates(Z, layout), layout.rows)
+    values = values_at(layout, Z)
     if values.ndim > 3 and not is_xarray(Z):
         raise ValueError(f"Z must be (n,), (m, n) or (K, m, n), with one variable at each site; got {values.shape}")
     data_sets = [Observations(layout, z) for z in values.reshape(-1, *values.shape[-2:])]
     return SpatialGraph.of(data_sets, values.shape[:-2], Z if is_xarray(Z) else None)
+
+
+def values_at(layout: Layout, Z: Any, name: str = "Z") -> NDArray[np.float64]:
+    """``(..., m, n)``, in the order of ``layout``. Sites are matched by their labels, or else by their coordinates."""
+    Z = by_coordinates(sites_last(Z, layout.rows), layout)
+    values = at_sites(Z, layout.rows, name)
+    if is_xarray(Z) and not _are_paired_by_labels(Z, layout) and _is_elsewhere(Z, layout):
+        raise ValueError(
+            f"{name} has coordinates of its own that are not those of the sites, and no labels that pair the two; to "
+            f"pair them by position, pass {name} as a plain array"
+        )
+    return values
+
+
+def _are_paired_by_labels(Z: Any, layout: Layout) -> bool:
+    own, wanted = Z.indexes.get(Z.dims[-1]), layout.rows.labels[0]
+    return own is not None and wanted is not None and set(own) == set(wanted)
+
+
+def _is_elsewhere(Z: Any, layout: Layout) -> bool:
+    """Whether the xarray ``Z`` has coordinates for its sites that, row by row, are not those of ``layout``."""
+    names = rows_and_columns(list(Z.coords))
+    if not names or any(Z[name].dims != Z.dims[-1:] for name in names):
+        return False
+    own = Sites.read(Z, lonlat=False, name="Z").points(layout.frame)
+    if own.shape != layout.points.shape:
+        return True
+    return bool(np.abs(own - layout.points).max() > ROUNDING * np.ptp(layout.points, axis=0).max())
 
 
 def is_graph(Z: Any) -> bool:

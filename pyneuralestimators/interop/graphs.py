@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data.sites import Sites, at_sites, is_several, sites_last
+from ..data.graphs import graph_at, paired
+from ..data.sites import Sites, is_several
+from ..data.stations import Observations
 from ..engines.julia.runtime import call, in_project
 from .values import to_julia, upstream
 
@@ -23,24 +25,23 @@ def spatialgraph(S: Any, Z: Any = None, **keywords: Any) -> Any:
     if "r" in keywords:
         keywords["r"] = float(keywords["r"])
     if is_several(S):
-        data_sets = [None] * len(S) if Z is None else Z
-        if len(S) != len(data_sets):
-            raise ValueError(f"S has {len(S)} layouts, but Z has {len(data_sets)} data sets")
-        return to_julia([spatialgraph(sites, z, **keywords) for sites, z in zip(S, data_sets, strict=True)])
+        pairs = paired(S, [None] * len(S) if Z is None else Z)
+        return to_julia([spatialgraph(sites, z, **keywords) for sites, z in pairs])
 
-    sites = Sites.read(S, lonlat=False)
-    sites.check_count()
-    if len(sites.coordinates) == sites.coordinates.shape[1]:
+    # This refuses a repeated site, whose edge to its twin upstream would drop as a loop.
+    layout = Sites.read(S, lonlat=False).layout()
+    if len(layout.points) == layout.points.shape[1]:
         raise ValueError("upstream reads a square S as distances; it needs more sites than coordinates")
-    graph = upstream("spatialgraph", sites.coordinates, **keywords)
+    graph = upstream("spatialgraph", layout.points, **keywords)
     if Z is None:
         return graph
 
-    def with_data(z: Any) -> Any:
-        values = at_sites(z, sites.rows)
-        if values.ndim > 2 or not np.isfinite(values).all():
-            raise ValueError("a data set must be (m, n), with no value that is NaN or infinite; leave that site out")
-        return upstream("spatialgraph", graph, values.T)
+    def with_data(data_set: Observations) -> Any:
+        if not np.isfinite(data_set.values).all():
+            raise ValueError("a data set must have no value that is NaN or infinite; leave that site out")
+        return upstream("spatialgraph", graph, data_set.values.T)
 
-    Z = sites_last(Z, sites.rows)
-    return to_julia([with_data(z) for z in Z]) if is_several(Z) or getattr(Z, "ndim", 0) == 3 else with_data(Z)
+    data = graph_at(layout, Z)
+    if data.data_sets.ndim > 1:
+        raise ValueError(f"the data sets must run along one dimension of Z; got {data.source.dims[:-2]}")
+    return to_julia([with_data(one) for one in data.data_sets]) if data.data_sets.ndim else with_data(data.one)

@@ -13,9 +13,10 @@ from scipy.spatial.distance import cdist
 from toys import fixed, quick
 
 import pyneuralestimators as ne
-from pyneuralestimators import models, nn
+from pyneuralestimators import jl, models, nn
 from pyneuralestimators.data.neighbours import conditioned, earlier_neighbours
 from pyneuralestimators.data.residuals import PANEL, Residuals
+from pyneuralestimators.engines.julia.runtime import in_project
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -153,6 +154,9 @@ def forms(S, Z):
     yield array.to_dataset(name="z"), array[:, order]
     yield xr.DataArray(S.T[::-1], {"axis": ["y", "x"], "station": names}), array[:, order]
     yield S, np.ma.masked_invalid(Z)
+    yield table.reset_index(drop=True), array[:, order]
+    yield table, array.assign_coords(x=1000 * array.x)[:, order]  # The labels pair them.
+    yield S, array.drop_vars("station").assign_coords(x=array.x.variable.round(2))
 
 
 def test_every_form_of_the_sites_gives_the_same():
@@ -161,6 +165,44 @@ def test_every_form_of_the_sites_gives_the_same():
     estimator = trained(directions=True)
     for given in forms(S, Z):
         assert_allclose(estimate(*given, estimator), estimate(S, Z, estimator), 1e-5)
+
+
+@pytest.fixture(params=["spatialgraph", "covariate", pytest.param("jl.spatialgraph", marks=pytest.mark.julia)])
+def first_replicate(request):
+    """For each function that pairs values with sites: the first replicate as it holds it, in the order of the sites."""
+
+    def in_graph(S, Z):
+        return ne.spatialgraph(S, Z).values[0]
+
+    def in_trend(S, Z):
+        first = Z.isel(replicate=0) if isinstance(Z, xr.DataArray) else pd.DataFrame(Z).iloc[0]
+        model = models.GaussianProcess(sites=S, variance=0, covariates={"h": first}, slopes=1)
+        return model.simulate([1.0], 1)[0].values[0]
+
+    def in_julia(S, Z):
+        return np.array(jl.eval("graph -> graph.ndata.Z[1, 1, :]")(jl.spatialgraph(S, Z, k=3)))
+
+    if request.param == "jl.spatialgraph" and not in_project("GraphNeuralNetworks"):
+        pytest.skip("GraphNeuralNetworks.jl is not installed; run `pyneuralestimators setup --graphs`")
+    return {"spatialgraph": in_graph, "covariate": in_trend, "jl.spatialgraph": in_julia}[request.param]
+
+
+def test_values_are_paired_with_their_own_sites(first_replicate):
+    S, Z = example()
+    for sites, data in forms(S, Z):
+        assert_allclose(first_replicate(sites, sites if data is None else data), Z[0], 1e-6)
+
+
+def test_values_at_other_sites_are_refused(first_replicate):
+    S, Z = example()
+    moved = np.where(np.arange(30)[:, None] == 4, S + 5, S)
+    for own in (moved, moved[::-1], 1000 * S[::-1], S[::-1].round(1), S[:, ::-1]):
+        data = xr.DataArray(Z, {"x": ("site", own[:, 0]), "y": ("site", own[:, 1])}, ("replicate", "site"))
+        for sites, given in ((S, data), (pd.DataFrame(S), data.assign_coords(site=np.arange(100, 130)))):
+            with pytest.raises(ValueError, match="coordinates of its own that are not those of the sites"):
+                first_replicate(sites, given)
+    with pytest.raises(ValueError, match="the same site in rows 1 and 3"):
+        first_replicate(S[[0, 1, 2, 1]], Z[:, :4])
 
 
 @pytest.mark.parametrize(("lon", "lat"), [(5, 0), (179.7, 60), (-70, -45)])

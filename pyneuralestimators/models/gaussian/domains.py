@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from ...data import sizes
 from ...data.arrays import gaps_as_nan
 from ...data.fills import refuse_fill
-from ...data.graphs import SpatialGraph, graph_at, is_graph, joined
+from ...data.graphs import SpatialGraph, graph_at, is_graph, joined, values_at
 from ...data.single import OneSet
-from ...data.sites import Sites, at_sites
+from ...data.sites import Sites
 from ...data.stations import Observations
 from ..base import SampleSize
 from . import grids, kriging, sites
@@ -148,7 +148,7 @@ class AtSites(Domain):
     def covariate(self, values: Any, name: str) -> Array:
         if self.layout is None:
             raise ValueError("covariates need one fixed layout of sites")
-        found = at_sites(values, self.layout.rows, name)
+        found = values_at(self.layout, values, name)
         if found.size != len(self.layout.points):
             raise ValueError(f"{name} must have one value for each site; got the shape {found.shape}")
         return found.ravel()
