@@ -172,8 +172,7 @@ class Censoring(Encoding):
             rows.append(np.column_stack([(ndtri(values) if self.ranked else values).ravel(), seen.ravel()]))
             shares.append(seen.sum() / (~gaps).sum())
             ties.append(one.ties)
-        if not sets.simulated:
-            sets.refuse(np.equal(shares, 0), "has no exceedance: every value is censored")
+        _refuse_wholly_censored(sets, np.equal(shares, 0))
 
         extra = np.column_stack([shares, *([self._levels(sets)] if self.ranked else [])])
         sets = replace(sets, rows=np.concatenate(rows), extra=(*sets.extra, ("censoring", extra)))
@@ -185,8 +184,7 @@ class Censoring(Encoding):
         values = sets.rows
         exceeds = _count(seen) > 0
         count = sets.total(exceeds)
-        if not sets.simulated:
-            sets.refuse(count == 0, "has no exceedance: every value is censored")
+        _refuse_wholly_censored(sets, count == 0)
 
         kept, m = exceeds.copy(), sets.m
         has_gaps = bool(np.any(sets.missing))
@@ -217,6 +215,12 @@ class Censoring(Encoding):
             features.append(np.where(is_gap, np.nan, seen) if has_gaps else seen.astype(np.float64))
         more = ("censoring", np.column_stack(extra))
         return replace(sets, rows=np.stack(features, axis=-1), m=np.maximum(sizes, 1), extra=(*sets.extra, more))
+
+
+def _refuse_wholly_censored(sets: Sets, which: NDArray[np.bool_]) -> None:
+    """Training keeps such data sets, since the model does give them."""
+    if not sets.simulated:
+        sets.refuse(which, "has no exceedance: every value is censored")
 
 
 def _count(flags: NDArray[np.bool_]) -> NDArray:

@@ -48,8 +48,7 @@ def earlier_neighbours(points: NDArray, k: int) -> NDArray[np.int32]:
 def conditioned(covariances: NDArray) -> tuple[NDArray, NDArray]:
     """The weights ``(k, N)`` that predict the last of k + 1 variables from the others, and the variance that is left.
 
-    ``covariances`` is ``(k + 1, k + 1, N)``. Only its lower triangles are read, and they are overwritten. With the N
-    matrices along the last axis, small ones take a tenth of the time that LAPACK needs for one after another.
+    ``covariances`` is ``(k + 1, k + 1, N)``. Only its lower triangles are read, and they are overwritten.
     """
     factor, k = covariances, len(covariances) - 1
     for j in range(k + 1):

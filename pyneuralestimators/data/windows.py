@@ -26,7 +26,7 @@ def read_windows(field: Any, geometry: Geometry, stride: Any, dims: Any, checked
     """Windows of the size of ``geometry``'s grid, counted from the first cell of ``field`` as it is stored."""
     shape: Any = geometry.shape
     window = shape[: geometry.ndim]
-    steps = _steps(stride, window)
+    steps = window if stride is None else for_each_axis("stride", stride, len(window))
     if not is_xarray(field := tidied(field)):
         field, dims = _as_xarray(field, geometry)
 
@@ -58,11 +58,11 @@ def read_windows(field: Any, geometry: Geometry, stride: Any, dims: Any, checked
     return read(windows, in_order, dims=inside + channels, name="the field", **per_set)
 
 
-def _steps(stride: Any, window: tuple[int, ...]) -> list[int]:
-    if np.shape(stride) not in ((), (len(window),)):
-        raise ValueError(f"stride must be an integer, or one for each of the grid's {len(window)} axes; got {stride!r}")
-    steps = window if stride is None else np.broadcast_to(stride, len(window)).tolist()
-    return [checks.integer("stride", step) for step in steps]
+def for_each_axis(name: str, cells: Any, ndim: int) -> list[int]:
+    """A number of cells for each axis of a grid, from one for all or one for each."""
+    if np.shape(cells) not in ((), (ndim,)):
+        raise ValueError(f"{name} must be an integer, or one for each of the grid's {ndim} axes; got {cells!r}")
+    return [checks.integer(name, count) for count in np.broadcast_to(cells, ndim).tolist()]
 
 
 def _as_xarray(field: Any, geometry: Geometry) -> tuple[xr.DataArray, Any]:

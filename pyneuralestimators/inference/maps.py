@@ -15,7 +15,7 @@ from ..data import results
 from ..data.collection import Collection
 from ..data.dimensions import Geometry
 from ..data.sets import Status
-from ..data.windows import read_windows
+from ..data.windows import for_each_axis, read_windows
 from ..estimators import Ensemble, Estimator
 from ..estimators.base import accepted
 from ..estimators.findings import Findings
@@ -123,9 +123,7 @@ def _with_window(call: Call, window: Any) -> Geometry:
             shape[axis] = int(least)
         return replace(geometry, shape=tuple(shape))
 
-    if np.shape(window) not in ((), (geometry.ndim,)):
-        raise ValueError(f"window must be an integer, or one for each of the {geometry.ndim} axes; got {window!r}")
-    shape[: geometry.ndim] = [checks.integer("window", n) for n in np.broadcast_to(window, geometry.ndim).tolist()]
+    shape[: geometry.ndim] = for_each_axis("window", window, geometry.ndim)
     if not geometry.fits(shape):
         raise ValueError(f"window={window!r} does not fit the estimator, which was trained on {geometry.shown}")
     if fit.support and not call.run.extrapolate:

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 import pyneuralestimators as ne
 from pyneuralestimators.models import GaussianProcess, Layouts
-from pyneuralestimators.models.gaussian import circulant, sites
+from pyneuralestimators.models.gaussian import circulant, kriging
 from pyneuralestimators.models.gaussian.covariance import Covariance, Grid
 
 
@@ -158,6 +158,30 @@ def test_sites_are_exact(seed):
     assert_allclose(drawn, covariance, atol=1e-11)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_field_that_is_singular_to_working_precision_is_kriged_at_sites_as_on_a_grid(seed):
+    settings = {"range": (0, 9), "smoothness": 12}
+    on_grid = GaussianProcess((12, 12), spacing=0.1, **settings)
+    at_sites = GaussianProcess(sites=cells((12, 12), (0.1, 0.1)), **settings)
+    truth = on_grid.simulate([0.3], seed)[0, 0]
+    Z = ne.removedata(truth, 0.3, seed)
+    with pytest.raises(ValueError, match="singular"):
+        at_sites.loglikelihood(0.3, Z.ravel())
+    assert_allclose(on_grid.krige(Z, 0.3, se=True).mean, truth, atol=1e-4)
+    for found in (at_sites.krige(Z.ravel(), 0.3), at_sites.simulateconditional(Z.ravel(), 0.3, seed)):
+        assert_allclose(found.values[0], truth.ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (70, 70)])
+def test_with_nothing_to_go_by_kriging_gives_the_margin(shape):
+    Z = np.full(shape, np.nan)
+    mean, se = GaussianProcess(shape, mean=2, variance=3, nugget=1).krige(Z, 0.2, se=True)
+    assert_allclose([mean, se], 2)
+    Z[0] = 5
+    mean, se = GaussianProcess(shape, mean=2, variance=0, nugget=4).krige(Z, 0.2, se=True)
+    assert_allclose([mean[1:], se[1:]], 2)
+
+
 def test_kriging_onto_a_grid_on_the_globe():
     """Distances are chords, here from the haversine formula, and the stations lie across the date line."""
     rng = np.random.default_rng(1)
@@ -179,7 +203,7 @@ def test_many_sites_are_kriged_from_their_neighbours_nearly_as_well(monkeypatch)
     model = GaussianProcess(sites=Layouts(1500, clustering=0.8), nugget=0.05)
     Z, places = model.simulate([0.2], 1, m=2)[0], np.random.default_rng(1).random((300, 2))
     exact = model.krige(Z, 0.2, at=places, se=True)
-    monkeypatch.setattr(sites, "DENSE", 100)
+    monkeypatch.setattr(kriging, "DENSE", 100)
     near = model.krige(Z, 0.2, at=places, se=True)
     assert (near.se >= exact.se - 1e-9).all() and (near.se < 1.03 * exact.se).all()
     assert np.sqrt(np.mean(((near.mean - exact.mean) / exact.se) ** 2)) < 0.12

@@ -94,10 +94,11 @@ def _vecchia(points: Array, table: Array, cells: NDArray[np.intp]) -> Any:
     members = np.vstack([earlier_neighbours(points[order], _NEIGHBOURS).T, np.arange(n)])
     valid, members = members >= 0, order[members]
     weights, identity = np.ones((k, n)), np.eye(k)[..., None]
+    jitter = 1e-12 * table.max() * identity
     for start in range(0, n, 512):
         part = slice(start, start + 512)
         own, used = cells[members[:, part]], valid[:, part]
-        C = looked_up(table, own[:, None], own) + 1e-12 * table.max() * identity
+        C = looked_up(table, own[:, None], own) + jitter
         with np.errstate(invalid="ignore", divide="ignore"):  # The solver gives up on the NaN of a singular matrix.
             predictors, variances = conditioned(np.where(used[:, None] & used, C, identity))
             weights[:-1, part] = -predictors

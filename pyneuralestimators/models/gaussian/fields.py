@@ -41,7 +41,8 @@ class Fields:
         """As ``grids.fill``."""
         raise NotImplementedError
 
-    def variances(self, covariance: Covariance, gaps: NDArray[np.bool_]) -> Array:
+    def krige(self, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> tuple[Array, Array]:
+        """As ``grids.krige``."""
         raise NotImplementedError
 
     def restored(self, values: Array) -> Any:
@@ -71,8 +72,8 @@ class GridFields(Fields):
     ) -> Array:
         return grids.fill(self.grid, covariance, gaps, observed, nsims, rng)
 
-    def variances(self, covariance: Covariance, gaps: NDArray[np.bool_]) -> Array:
-        return grids.variances(self.grid, covariance, gaps)
+    def krige(self, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> tuple[Array, Array]:
+        return grids.krige(self.grid, covariance, gaps, observed)
 
     def restored(self, values: Array) -> Any:
         return self.data.restored(values.reshape(self.data.values.shape))
@@ -98,17 +99,12 @@ class SiteFields(Fields):
         nsims: int,
         rng: np.random.Generator | None,
     ) -> Array:
-        points = self.layout.points
         if rng is None:
-            return sites.krige(covariance, points[~gaps], observed, points[gaps])[0][None]
-        free = sites.draw(covariance, points, nsims * len(observed), rng)
-        misfit = np.tile(observed, (nsims, 1)) - free[:, ~gaps]
-        drawn = free[:, gaps] + sites.krige(covariance, points[~gaps], misfit, points[gaps])[0]
-        return drawn.reshape(nsims, len(observed), -1)
+            return self.krige(covariance, gaps, observed)[0][None]
+        return sites.draw_gaps(covariance, self.places, gaps, observed, nsims, rng)
 
-    def variances(self, covariance: Covariance, gaps: NDArray[np.bool_]) -> Array:
-        points = self.layout.points
-        return sites.krige(covariance, points[~gaps], np.empty((0, np.count_nonzero(~gaps))), points[gaps])[1]
+    def krige(self, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> tuple[Array, Array]:
+        return sites.krige(covariance, self.places[~gaps], observed, self.places[gaps])
 
     def restored(self, values: Array) -> Any:
         return graph_at(self.layout, values)

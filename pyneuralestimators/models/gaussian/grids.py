@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from . import circulant, conjugate_gradients, kriging, local, symmetric_blocks
 from .covariance import Array, Covariance, Grid, square_root
+from .kriging import DENSE
 
 _TINY = 350  # up to this many cells, a factorisation is the faster way even to one draw
 _SMALL = 1024  # up to this many, it is when several draws share it
-DENSE = 4096  # up to this many, they are affordable where the methods for large grids fail
 
 
 def draw(grid: Grid, covariances: Sequence[Covariance], out: Sequence[Array], rng: np.random.Generator) -> None:
@@ -74,23 +74,21 @@ def fill(
                 f"kriging did not converge: {covariance} is singular to working precision on a grid of "
                 f"{grid.shape}; a small nugget, such as 1e-6 times the variance, cures that"
             )
-    with kriging.blas_threads(grid.cells):
-        means, factor = kriging.condition(_observed_first(grid, covariance, gaps), observed)
-        if rng is None:
-            return means[None]
-        return means + (rng.standard_normal((nsims * m, len(factor))) @ factor.T).reshape(nsims, m, -1)
+    return kriging.fill(_observed_first(grid, covariance, gaps), observed, nsims, rng)
 
 
-def variances(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_]) -> Array:
-    """The conditional variance in each of the gaps."""
-    no_fields = np.empty((0, np.count_nonzero(~gaps)))
+def krige(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_], observed: Array) -> tuple[Array, Array]:
+    """The conditional means ``(m, n₂)`` and variances ``(n₂,)`` in the gaps."""
+    if grid.cells <= DENSE:
+        with kriging.blas_threads(grid.cells):
+            means, factor = kriging.condition(_observed_first(grid, covariance, gaps), observed)
+        return means, np.vecdot(factor, factor)
+
+    means = fill(grid, covariance, gaps, observed, 1, None)[0]
     if gaps.all() or covariance.variance == 0:
-        return np.full(np.count_nonzero(gaps), covariance.variance + covariance.nugget)
-    if grid.cells > DENSE:
-        return local.krige(covariance, grid.points()[~gaps], no_fields, grid.points()[gaps])[1]
-    with kriging.blas_threads(grid.cells):
-        _, factor = kriging.condition(_observed_first(grid, covariance, gaps), no_fields)
-    return np.vecdot(factor, factor)
+        return means, np.full(means.shape[1], covariance.variance + covariance.nugget)
+    points = grid.points()
+    return means, local.krige(covariance, points[~gaps], observed[:0], points[gaps])[1]
 
 
 def _observed_first(grid: Grid, covariance: Covariance, gaps: NDArray[np.bool_]) -> Array:

@@ -12,9 +12,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .covariance import Array, Covariance, square_root
 
+DENSE = 4096
+"""Up to this many cells or observations, a dense matrix is affordable."""
 _THREADED = 1024  # the size of matrix above which more BLAS threads help
 _BLAS_LOCK = threading.RLock()  # the limit is process-wide, so two threads must not set and restore it in turn
 
@@ -53,17 +56,36 @@ def condition(C: Array, observed: Array) -> tuple[Array, Array]:
     if not failed and L.diagonal().min() ** 2 > 1e-10 * C[0, 0]:
         return (L[n:, :n] @ solve_triangular(L[:n, :n], observed.T, lower=True, check_finite=False)).T, L[n:, n:]
 
-    # In a very smooth field some observations fix the others to working precision. Pivoting finds the former.
-    L, pivots, rank, _ = lapack.dpstrf(C[:n, :n], lower=True)
-    kept = pivots[:rank] - 1
-    cross = solve_triangular(L[:rank, :rank], C[kept, n:], lower=True, check_finite=False)
-    white = solve_triangular(L[:rank, :rank], observed.T[kept], lower=True, check_finite=False)
-    return white.T @ cross, square_root(C[n:, n:] - cross.T @ cross)
+    L, kept, white = whitened(C[:n, :n], observed)
+    cross = solve_triangular(L, C[kept, n:], lower=True, check_finite=False)
+    return white @ cross, square_root(C[n:, n:] - cross.T @ cross)
 
 
-def cholesky(C: Array, covariance: Covariance) -> Array:
-    """The lower factor of ``C``, which it overwrites."""
-    from scipy.linalg import lapack
+def whitened(C: Array, observed: Array) -> tuple[Array, NDArray[np.intp], Array]:
+    """A lower factor L of C₁₁, the observations that its rows stand for, and L⁻¹ z₁ as a row for each field.
+
+    In a very smooth field some observations fix the others to working precision. Pivoting keeps only the former.
+    """
+    from scipy.linalg import lapack, solve_triangular
+
+    L, pivots, rank, _ = lapack.dpstrf(C, lower=True)
+    L, kept = np.asfortranarray(L[:rank, :rank]), pivots[:rank] - 1
+    return L, kept, solve_triangular(L, observed.T[kept], lower=True, check_finite=False).T
+
+
+def fill(C: Array, observed: Array, nsims: int, rng: np.random.Generator | None) -> Array:
+    """Conditional draws ``(nsims, m, n₂)``, or the means ``(1, m, n₂)`` if there is no ``rng``. See ``condition``."""
+    with blas_threads(len(C)):
+        means, factor = condition(C, observed)
+        if rng is None:
+            return means[None]
+        noise = rng.standard_normal((nsims * len(observed), len(factor))) @ factor.T
+    return means + noise.reshape(nsims, *means.shape)
+
+
+def log_density(C: Array, covariance: Covariance, observed: Array) -> float:
+    """The sum over m fields of −(n₁ log 2π + log |C₁₁| + z₁ᵀ C₁₁⁻¹ z₁) / 2. ``C`` is C₁₁, and is overwritten."""
+    from scipy.linalg import lapack, solve_triangular
 
     L, failed = lapack.dpotrf(C.T, lower=True, overwrite_a=True)
     if failed:
@@ -71,14 +93,6 @@ def cholesky(C: Array, covariance: Covariance) -> Array:
             f"{covariance} is singular to working precision at these places; a small nugget, such as 1e-8 times the "
             "variance, cures that"
         )
-    return L
-
-
-def log_density(C: Array, covariance: Covariance, observed: Array) -> float:
-    """The sum over m fields of −(n₁ log 2π + log |C₁₁| + z₁ᵀ C₁₁⁻¹ z₁) / 2, where ``C`` is C₁₁."""
-    from scipy.linalg import solve_triangular
-
-    L = cholesky(C, covariance)
     white = solve_triangular(L, observed.T, lower=True, check_finite=False)
     constant = observed.size * np.log(2 * np.pi) / 2 + len(observed) * np.log(L.diagonal()).sum()
     return float(-constant - (white**2).sum() / 2)

@@ -162,16 +162,7 @@ class GaussianProcess(Model):
         if at is not None:
             result = self._predicted(fields, theta, at)
             return result if se else result.mean
-        mean = fields.restored(self._complete(fields, theta, 1, None)[0])
-        if not se:
-            return mean
-
-        _, covariance = self._one(theta)
-        variances = np.zeros(fields.values.shape)
-        for members, gaps in by_gaps(fields.values):
-            if gaps.any():
-                variances[np.ix_(members, gaps)] = fields.variances(covariance, gaps)
-        return Kriged(mean, fields.restored(np.sqrt(variances)))
+        return self._kriged(fields, theta) if se else fields.restored(self._complete(fields, theta, 1, None)[0])
 
     def loglikelihood(self, theta: ArrayLike, Z: Any) -> Any:
         """The exact log density of the observed values of one field, one data set, or one ``spatialgraph``.
@@ -244,6 +235,17 @@ class GaussianProcess(Model):
                 filling = fields.fill(covariance, gaps, (fields.values[members] - mean)[:, ~gaps], nsims, rng)
                 completed[:, members[:, None], np.flatnonzero(gaps)] = mean[gaps] + filling
         return completed
+
+    def _kriged(self, fields: Fields, theta: ArrayLike) -> Kriged:
+        coefficients, covariance = self._one(theta)
+        trend = np.broadcast_to(coefficients @ self._design(), fields.values.shape[1])
+        completed, variances = fields.values.copy(), np.zeros(fields.values.shape)
+        for members, gaps in by_gaps(fields.values):
+            if gaps.any():
+                cells = members[:, None], np.flatnonzero(gaps)
+                means, variances[cells] = fields.krige(covariance, gaps, (fields.values[members] - trend)[:, ~gaps])
+                completed[cells] = trend[gaps] + means
+        return Kriged(fields.restored(completed), fields.restored(np.sqrt(variances)))
 
     def _predicted(self, fields: Fields, theta: ArrayLike, at: Any) -> Kriged:
         if not isinstance(fields, SiteFields):
