@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import checks
 from .assessment.tables import Assessment, named_estimators
@@ -30,6 +31,12 @@ from .interop.values import Export, to_numpy, upstream
 from .io import archive
 from .io.archive import StrPath
 from .progress import say
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from juliacall import AnyValue
+
+    from .interop.values import Value
 
 __all__ = [
     "assess",
@@ -55,10 +62,22 @@ _OF_MATRICES = ("adjacencymatrix", "expandgrid", "rowwisenorm", "maternchols", "
 """These take matrices that are neither data nor parameters, and have one layout in every language."""
 
 
-def eval(source: str) -> Any:
-    """Run Julia source, with NeuralEstimators and Flux loaded, and return the live value of its last line.
+def eval(source: str) -> Value:
+    """Run Julia source, with NeuralEstimators and Flux loaded.
 
-    Its variables are shared with ``ne.juliaeval``.
+    Args:
+        source: Julia code. Its variables last between calls, and are shared with ``ne.juliaeval``.
+
+    Returns:
+        The value of the last line. Numbers, strings, tuples and ``nothing`` become Python's own. Anything else is a
+        live Julia object, which the other functions of ``jl`` take.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> jl.eval("width = 2^3")
+        8
+        >>> jl.eval("Dense(2 => width)").weight.shape
+        (8, 2)
     """
     if not isinstance(source, str):
         raise TypeError(f"jl.eval takes Julia source as a string; got {type(source).__name__}")
@@ -76,9 +95,29 @@ def assess(
     verbose: bool = True,
     **keywords: Any,
 ) -> Assessment:
-    """Upstream's tables for an estimator, or a list or dict of them, on K data sets with their ``parameters``.
+    """Compare estimates with the parameters that the data were simulated from, through upstream's ``assess``.
 
-    There is a row of ``parameters`` for each data set, or one for all. ``keywords`` go to upstream's ``assess``.
+    Args:
+        estimator: A Julia estimator, or a list or dict of them.
+        parameters: The true values, ``(K, d)``, or one row for all the data sets.
+        Z: K data sets ``(K, m, *replicate)``, a list of them, one data set, or data that are already in Julia.
+        X: Inputs that belong to a whole data set, ``(K, q)``.
+        estimator_names: A name for each estimator. The keys of a dict serve too.
+        dims: For an xarray, the dimensions that hold one replicate, in the order that the network takes them.
+        verbose: Whether to print the name of each estimator as it is run.
+        **keywords: Further arguments of upstream's ``assess``, such as ``parameter_names``.
+
+    Returns:
+        Upstream's tables in pandas, for ``risk``, ``rmse``, ``plotestimates`` and the rest.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> estimator = jl.eval("PointEstimator(DeepSet(identity, identity))")  # It gives the mean of the replicates.
+        >>> Z = np.array([[[1.0], [2.0]], [[4.0], [6.0]]])
+        >>> jl.assess(estimator, [[1.0], [5.0]], Z).estimates[["truth", "estimate"]]
+           truth  estimate
+        0    1.0       1.5
+        1    5.0       5.0
     """
     parts = {}
     for name, one in named_estimators(estimator, estimator_names):
@@ -90,12 +129,39 @@ def assess(
 
 
 def tanhloss(k: float) -> str:
-    """Julia source for upstream's ``tanhloss``, to pass as ``loss``."""
+    """The loss tanh(|estimate − θ| / k), which leads to the posterior mode as k falls to zero.
+
+    Args:
+        k: A positive scale, in the units of the parameters.
+
+    Returns:
+        Julia source that calls upstream's ``tanhloss``, to pass to ``train`` as ``loss``.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> jl.tanhloss(0.1)
+        '(x, y) -> tanhloss(x, y, 0.1)'
+    """
     return f"(x, y) -> tanhloss(x, y, {checks.positive('k', k)})"
 
 
-def encodedata(Z: Any, c: float = 0) -> Any:
-    """Upstream's encoding of data whose gaps are NaN, with the filled data and the mask along a new last axis."""
+def encodedata(Z: Any, c: float = 0) -> NDArray[np.floating] | xr.DataArray | list[Any] | AnyValue:
+    """Fill the gaps in data with a constant, and add a mask that says where they were, as upstream does.
+
+    Args:
+        Z: An array or xarray of any shape whose gaps are NaN, a list of data sets, or data that are already in Julia.
+        c: The value to put in the gaps.
+
+    Returns:
+        An array ``(*Z.shape, 2)``, whose last axis holds the filled data and then the mask, which is 1 where ``Z`` was
+        observed. An xarray gives an xarray, and a list gives a list. Julia's data stay in Julia and in its layout.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> jl.encodedata(np.array([2.5, np.nan]))
+        array([[2.5, 1. ],
+               [0. , 0. ]])
+    """
     if is_live(Z):
         return upstream("encodedata", Z, **({"c": float(c)} if c else {}))
     if is_list_of_data_sets(Z):
@@ -106,10 +172,21 @@ def encodedata(Z: Any, c: float = 0) -> Any:
     return with_labels_of(Z, encoded, encoding=["data", "mask"])
 
 
-def datasets(Z: Any, ndim: int | None = None) -> Any:
-    """``(K, m, *replicate)``, or a list of data sets, as a Julia vector of arrays in upstream's layout.
+def datasets(Z: Any, ndim: int | None = None) -> AnyValue:
+    """Copy data to Julia, for those of upstream's functions that ``jl`` does not convert for.
 
-    ``ndim`` is the number of axes of a replicate that form a grid: by default two if it has as many, or else none.
+    Args:
+        Z: ``(K, m, *replicate)``, or a list of K data sets.
+        ndim: The number of axes of a replicate that form a grid. By default it is two if a replicate has as many, and
+            otherwise none.
+
+    Returns:
+        A Julia vector of K arrays, each with the replicates along its last axis. A grid gains an axis of channels.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> jl.datasets(np.zeros((5, 3, 8, 6)))[0].shape
+        (8, 6, 1, 3)
     """
     if is_labelled(Z) or any(map(is_labelled, Z)):
         raise TypeError(
@@ -125,13 +202,39 @@ def datasets(Z: Any, ndim: int | None = None) -> Any:
 
 
 def savestate(estimator: Any, filename: StrPath) -> None:
-    """Write ``Flux.state(estimator)`` as BSON, as the R package does."""
+    """Write the weights of a Julia estimator in the format of the R package, which is ``Flux.state`` as BSON.
+
+    Args:
+        estimator: A Julia estimator or network.
+        filename: The file to write. One that exists is replaced.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> jl.savestate(jl.eval("Dense(2 => 1)"), "weights.bson")
+    """
     content = np.array(call("state_bytes", Reader(estimator).estimator)).tobytes()
     archive.replace_file(filename, lambda file: file.write(content))
 
 
-def loadstate(estimator: Any, filename: StrPath, *, flux: str | None = None) -> Any:
-    """Overwrite the estimator's arrays with those of a state, and return it. See ``ne.loadstate`` for ``flux``."""
+def loadstate(estimator: Any, filename: StrPath, *, flux: str | None = None) -> AnyValue:
+    """Overwrite the weights of a Julia estimator with those that ``savestate`` wrote, here or in R.
+
+    Args:
+        estimator: A Julia estimator or network with the same layers as the one that was saved.
+        filename: The BSON file. Only its numbers are read, so no code in it runs.
+        flux: The version of Flux that trained it, such as ``"0.16.9"``. Only a ``LayerNorm`` from R or Julia needs it.
+
+    Returns:
+        ``estimator`` itself, with its new weights.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> jl.savestate(jl.eval("Dense(Float32[2 3])"), "weights.bson")
+        >>> network = jl.loadstate(jl.eval("Dense(2 => 1)"), "weights.bson")
+        >>> jl.estimate(network, np.array([[1.0, 1.0], [1.0, 0.0]]))
+        array([[5.],
+               [2.]])
+    """
     state, own = State.read(filename, flux), State.of(Reader(estimator).estimator)
     state.check_arrays(own)
     state.check_settings(own)

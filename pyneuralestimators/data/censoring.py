@@ -19,31 +19,34 @@ from .tables import Given, Rows, as_array, table
 
 @dataclass(frozen=True)
 class Censoring(Encoding):
-    """Only the extreme values of a data set are used.
+    """An encoding under which only the extreme values of a data set are used. The others are censored.
 
-    With ``tau``, each component is ranked within its data set, to ``u = rank / (m + 1)`` with average ranks for ties,
-    and ``u ≤ tau`` is censored. ``tau`` is a number, or a range from which training draws a level for each data set;
-    inference then takes ``tau=``. ``tau=0`` ranks the data and censors nothing.
+    Give either ``tau`` or ``threshold``. Wholly censored replicates are all alike, so the network is given only their
+    number. Beside ``Masking()``, all of this applies to the values that were observed.
 
-    With ``threshold``, values are censored on the data's own scale: those at or ``side="below"`` it, as under a
-    detection limit, or those at or ``"above"`` it. It is a number, one for each component, or a dict of them by name.
-
-    ``rule="joint"`` censors a replicate only when all its components are censored, and ``"componentwise"`` censors
-    each component alone. Wholly censored replicates are all alike, so the network is given only their number.
-    Beside ``Masking()``, all of this applies to the values that were observed.
+    Args:
+        tau: A level in [0, 1). Each component of a replicate is ranked within its data set, to ``u = rank / (m + 1)``
+            with average ranks for ties, and ``u ≤ tau`` is censored. So ``tau=0`` ranks the data and censors nothing.
+            Given a range ``(low, high)``, training draws a level for each data set, and inference takes ``tau=``.
+        rule: ``"joint"`` censors a replicate only when all its components are censored, and ``"componentwise"`` censors
+            each component alone. The default is the first with ``tau``, and the second with ``threshold``.
+        threshold: A limit on the data's own scale: a number, one for each component, or a dict of them by name.
+        side: Whether values at or ``"below"`` the threshold are censored, as under a detection limit, or those at or
+            ``"above"`` it.
+        components: The names of the components that the thresholds belong to. A dict of thresholds sets them.
 
     Examples:
         >>> Censoring(tau=(0.5, 0.99))
         Censoring(tau=(0.5, 0.99), rule='joint')
+        >>> Censoring(threshold={"lead": 0.5, "zinc": 2.0})
+        Censoring(threshold={'lead': 0.5, 'zinc': 2.0}, side='below', rule='componentwise')
     """
 
     tau: Any = None
     rule: str | None = None
-    """By default ``"joint"`` with ``tau`` and ``"componentwise"`` with ``threshold``."""
     threshold: Any = None
     side: str = "below"
     components: tuple[str, ...] | None = field(default=None, kw_only=True, metadata=checks.OPTIONAL)
-    """The names that the thresholds came with."""
 
     stage = Stage.CENSOR
 

@@ -37,11 +37,18 @@ def estimatemap(
     """Estimates or quantiles for windows of a field, ``stride`` cells apart; by default, tiles side by side.
 
     Args:
-        field: An xarray, or an array whose first axes are the grid. Cells beyond the last whole window are left out.
+        estimator: A trained estimator whose network convolves over a grid, such as ``nn.cnn()``.
+        field: An xarray, or an array such as ``(H, W)`` whose first axes are the grid. Cells beyond the last whole
+            window are left out.
+        stride: The number of cells from one window to the next: one number, or one for each axis of the grid.
+        X: The further inputs that the estimator was trained with, if any: the same ``(q,)`` for all the windows,
+            or an array whose first axes run over the windows.
         probs: Levels of posterior quantiles to give in place of estimates, such as ``(0.025, 0.975)`` for intervals.
             An ``IntervalEstimator`` gives its own by default.
         window: For an estimator that takes several sizes of grid, the size to use. By default it is the smallest in
             training, which gives the finest map.
+        verbose: Whether to print how many windows have no estimate, and why.
+        **options: As for ``estimate``.
 
     Returns:
         An xarray with the field's dimensions, the windows' centres as coordinates, a ``parameter`` dimension, and for
@@ -56,6 +63,15 @@ def estimatemap(
         | 3 | ``misfit`` | It has an estimate, but is unlike the model's simulations. |
 
         Attributes of those names count them, unless the field is on Dask, in which case the map stays lazy.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> model = ne.models.GaussianProcess((8, 8))
+        >>> brief = dict(K=500, epochs=2, seed=1, verbose=False)
+        >>> estimator = ne.train(ne.nn.cnn(channels=8), sampler=model.prior, simulator=model.simulate, **brief)
+        >>> field = model.simulate([0.2], rng=1, shape=(16, 24))[0, 0]
+        >>> dict(ne.estimatemap(estimator, field, stride=4, verbose=False).sizes)
+        {'y': 3, 'x': 5, 'parameter': 1}
     """
     call = Call("estimatemap", estimator, options, verbose)
     if not call.geometry.ndim:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,12 +12,28 @@ from ..data.stations import Observations
 from ..engines.julia.runtime import call, in_project
 from .values import to_julia, upstream
 
+if TYPE_CHECKING:
+    from juliacall import AnyValue
 
-def spatialgraph(S: Any, Z: Any = None, **keywords: Any) -> Any:
-    """Upstream's graph of the sites ``S`` ``(n, 2)`` with the data ``Z`` ``(m, n)``, or a Julia vector of K graphs.
 
-    For K graphs, ``Z`` is ``(K, m, n)`` or a list, and ``S`` is one layout for all or a list. ``keywords`` such as
-    ``k`` and ``r`` go to upstream. It needs ``pyneuralestimators setup --graphs``.
+def spatialgraph(S: Any, Z: Any = None, **keywords: Any) -> AnyValue:
+    """Upstream's graph of irregular sites, for its graph networks. It needs ``pyneuralestimators setup --graphs``.
+
+    Args:
+        S: The coordinates ``(n, 2)``, in any form that ``ne.spatialgraph`` takes, or a list of K such layouts.
+        Z: One data set ``(m, n)``, or K of them as ``(K, m, n)`` or a list, with no NaN. Labelled data are matched with
+            ``S`` by their labels, or else by their coordinates. Without ``Z`` the graph holds only the sites.
+        **keywords: Further arguments of upstream's function, such as the number of neighbours ``k`` and their greatest
+            distance ``r``.
+
+    Returns:
+        A Julia graph, or a Julia vector of K graphs, which goes wherever ``Z`` does.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> S = np.array([[0, 0], [1, 0], [0, 2], [3, 1]])
+        >>> jl.spatialgraph(S, np.ones((5, 4)), k=2).num_nodes
+        4
     """
     if not in_project("GraphNeuralNetworks"):
         raise RuntimeError("graphs need GraphNeuralNetworks.jl; run `pyneuralestimators setup --graphs`")

@@ -74,9 +74,24 @@ def apply(name: str, estimator: Any, data: Input, /, *more: Any, **keywords: Any
 
 
 def estimate(estimator: Any, Z: Any, X: Any = None, *, dims: Dims = None, **keywords: Any) -> NDArray[np.float64]:
-    """The network's outputs ``(K, outputs)``, with no K axis for one data set.
+    """Apply a Julia estimator to data, through upstream's ``estimate``.
 
-    ``X`` is ``(K, q)``: the covariates of a ``DeepSet``, or the other parameters for conditional quantiles.
+    Args:
+        estimator: A Julia estimator or network.
+        Z: K data sets ``(K, m, *replicate)``, a list of them, one data set, or data that are already in Julia.
+        X: ``(K, q)``: the covariates of a ``DeepSet``, or the other parameters for conditional quantiles.
+        dims: For an xarray, the dimensions that hold one replicate, in the order that the network takes them.
+        **keywords: Further arguments of upstream's function, such as ``batchsize`` and ``use_gpu``.
+
+    Returns:
+        The network's outputs ``(K, outputs)``, with no K axis for one data set.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> estimator = jl.eval("PointEstimator(DeepSet(identity, identity))")  # It gives the mean of the replicates.
+        >>> jl.estimate(estimator, np.array([[[1.0], [2.0]], [[4.0], [6.0]]]))
+        array([[1.5],
+               [5. ]])
     """
     return apply("estimate", estimator, Reader(estimator, dims)(Z, X), **keywords)
 
@@ -84,23 +99,78 @@ def estimate(estimator: Any, Z: Any, X: Any = None, *, dims: Dims = None, **keyw
 def sampleposterior(
     estimator: Any, Z: Any, N: int = 1000, *, X: Any = None, dims: Dims = None, **keywords: Any
 ) -> NDArray[np.float64]:
-    """Posterior draws ``(K, N, d)``. A ratio estimator needs a ``grid`` ``(G, d)``, and takes a ``logprior``."""
+    """Draw from the approximate posterior of each data set, through upstream's ``sampleposterior``.
+
+    Args:
+        estimator: A Julia ``PosteriorEstimator`` or ``RatioEstimator``.
+        Z: K data sets ``(K, m, *replicate)``, a list of them, one data set, or data that are already in Julia.
+        N: The number of draws for each data set.
+        X: Inputs that belong to a whole data set, ``(K, q)``.
+        dims: For an xarray, the dimensions that hold one replicate, in the order that the network takes them.
+        **keywords: Further arguments of upstream's function. A ratio estimator needs a ``grid`` ``(G, d)`` of parameter
+            vectors to draw among, and takes a function ``logprior`` of one of them.
+
+    Returns:
+        The draws ``(K, N, d)``, with no K axis for one data set.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> _ = jl.eval("psi = Chain(Dense(2 => 16, tanh)); phi = Chain(Dense(16 => 16, tanh), Dense(16 => 4))")
+        >>> estimator = jl.eval("PosteriorEstimator(DeepSet(psi, phi), GaussianMixture(2, 4))")
+        >>> jl.sampleposterior(estimator, np.zeros((3, 8, 2)), N=100).shape
+        (3, 100, 2)
+    """
     return apply("sampleposterior", estimator, Reader(estimator, dims)(Z, X), N=checks.integer("N", N), **keywords)
 
 
 def logratio(
     estimator: Any, Z: Any, grid: Any, *, X: Any = None, dims: Dims = None, **keywords: Any
 ) -> NDArray[np.float64]:
-    """The log likelihood-to-evidence ratios ``(K, G)`` on a ``grid`` ``(G, d)``."""
+    """The log of the likelihood-to-evidence ratio p(Z | θ) / p(Z), through upstream's ``logratio``.
+
+    Args:
+        estimator: A Julia ``RatioEstimator``.
+        Z: K data sets ``(K, m, *replicate)``, a list of them, one data set, or data that are already in Julia.
+        grid: The G parameter vectors θ, ``(G, d)``.
+        X: Inputs that belong to a whole data set, ``(K, q)``.
+        dims: For an xarray, the dimensions that hold one replicate, in the order that the network takes them.
+        **keywords: Further arguments of upstream's function, such as ``use_gpu``.
+
+    Returns:
+        The log ratios ``(K, G)``, with no K axis for one data set.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> _ = jl.eval("psi = Chain(Dense(2 => 16, tanh)); phi = Chain(Dense(16 => 16, tanh), Dense(16 => 4))")
+        >>> estimator = jl.eval("RatioEstimator(DeepSet(psi, phi), 2, 4)")
+        >>> jl.logratio(estimator, np.zeros((3, 8, 2)), grid=np.ones((5, 2))).shape
+        (3, 5)
+    """
     return apply("logratio", estimator, Reader(estimator, dims)(Z, X), grid=grid, **keywords)
 
 
 def bootstrap(
     estimator: Any, Z: Any, B: int = 400, blocks: Any = None, *, dims: Dims = None, **keywords: Any
 ) -> NDArray[np.float64]:
-    """Estimates ``(B, d)`` from resamples of one data set, whose replicates ``blocks`` may group.
+    """Estimates from resamples of the replicates of one data set, through upstream's ``bootstrap``.
 
-    As in R, several data sets are taken for a parametric bootstrap's simulations, and give an estimate each.
+    Args:
+        estimator: A Julia point estimator.
+        Z: One data set ``(m, *replicate)``. As in R, several data sets are taken for the simulations of a parametric
+            bootstrap, and give an estimate each.
+        B: The number of resamples.
+        blocks: A label for each replicate, ``(m,)``. Replicates with the same label are resampled together.
+        dims: For an xarray, the dimensions that hold one replicate, in the order that the network takes them.
+        **keywords: Further arguments of upstream's function, such as ``use_gpu``.
+
+    Returns:
+        The estimates ``(B, d)``, or ``(K, d)`` for K data sets.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> estimator = jl.eval("PointEstimator(DeepSet(Dense(2 => 2), identity))")
+        >>> jl.bootstrap(estimator, np.arange(20.0).reshape(10, 2), B=50).shape
+        (50, 2)
     """
     data = Reader(estimator, dims)(Z)
     if data.K > 1:

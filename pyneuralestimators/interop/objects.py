@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,12 @@ from ..nn.base import Network
 from .folding import NO_FULL_COVARIANCES, check_plain, folded
 from .states import State, same_shapes
 
+if TYPE_CHECKING:
+    from juliacall import AnyValue
+
+    from .values import Value
+
+Kind = TypeVar("Kind", bound=Estimator | Ensemble)
 Arrays = list[tuple[str, NDArray]]
 """Those of a state, each with the name of its field."""
 
@@ -38,13 +44,27 @@ MOST_PARAMETERS = 64
 """The most parameters that a state is tried with, where the estimator does not say how many it has."""
 
 
-def juliaeval(source: str) -> Any:
-    """Run Julia source, with NeuralEstimators and Flux loaded, and return the value of its last line.
+def juliaeval(source: str) -> Estimator | Ensemble | JuliaNetwork | Value:
+    """Run Julia source, with NeuralEstimators and Flux loaded, so as to define an estimator or a network in Julia.
 
-    One of upstream's estimators comes back as an untrained estimator of this package, and a Flux network as a
-    ``network`` for one. Both keep the source, with the earlier statements that it depends on and the present values of
-    the global variables in its functions, so later Julia code cannot change them. ``train`` runs the source again under
-    its seed to draw the initial weights. Any other value comes back as juliacall converts it.
+    An estimator or a network keeps its source, with the earlier statements that it depends on and the present values of
+    the global variables in its functions, so later Julia code cannot change it. ``train`` runs the source again under
+    its seed to draw the initial weights.
+
+    Args:
+        source: Julia code. Its variables last between calls, and are shared with ``jl.eval``.
+
+    Returns:
+        The value of the last line. One of upstream's estimators comes back as an untrained estimator of this package,
+        and a Flux network as a ``network`` for one. Any other value comes back as from ``jl.eval``.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> estimator = ne.juliaeval("PointEstimator(DeepSet(Dense(1 => 16, relu), Dense(16 => 1)))")
+        >>> isinstance(estimator, ne.PointEstimator)
+        True
+        >>> ne.juliaeval("1 + 1")
+        2
     """
     if not isinstance(source, str):
         raise TypeError(f"juliaeval takes Julia source as a string; got {type(source).__name__}")
@@ -71,11 +91,27 @@ def _wrapped(value: Any, source: str, variables: Any) -> Any:
     return next(ours for ours in kinds() if ours.__name__ == kind)(network, **settings)
 
 
-def juliaestimator(estimator: Estimator | Ensemble) -> Any:
-    """A copy of a trained estimator as upstream's own Julia object, which takes raw data in Julia's layout.
+def juliaestimator(estimator: Estimator | Ensemble) -> AnyValue:
+    """Copy a trained estimator into upstream's own Julia type.
 
-    The changes of scale are folded into the weights, and finite bounds become a ``Compress`` layer. A conformal
-    adjustment is left behind. An estimator that upstream cannot express is an error that says why.
+    The changes of scale are folded into the weights, and finite bounds become a ``Compress`` layer. The adjustment that
+    ``calibrate`` made is left behind. An estimator that upstream cannot express is an error that says why.
+
+    Args:
+        estimator: A trained estimator or ensemble of this package.
+
+    Returns:
+        A live Julia estimator that takes raw data, in Julia's layout or through the functions of ``jl``.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> theta = np.random.default_rng(1).normal(size=(500, 1))
+        >>> Z = np.random.default_rng(2).normal(theta, 1, (500, 10))
+        >>> data = dict(theta_train=theta[:400], Z_train=Z[:400], theta_val=theta[400:], Z_val=Z[400:])
+        >>> network = ne.nn.DeepSet(ne.nn.Dense(16, "relu"), ne.nn.Dense(1))
+        >>> estimator = ne.train(network, **data, epochs=5, seed=1, verbose=False)
+        >>> ne.jl.estimate(ne.juliaestimator(estimator), Z[:3, :, None]).shape
+        (3, 1)
     """
     group, members = accepted(estimator, "juliaestimator"), []
     for member in group.members:
@@ -87,20 +123,64 @@ def juliaestimator(estimator: Estimator | Ensemble) -> Any:
 
 
 def savestate(estimator: Estimator | Ensemble, filename: StrPath) -> None:
-    """Write the weights of ``juliaestimator(estimator)`` as BSON, for ``loadstate`` in R or ``Flux.loadmodel!``."""
+    """Write the weights of ``juliaestimator(estimator)``, for ``loadstate`` in R or ``Flux.loadmodel!`` in Julia.
+
+    This needs Julia. To keep a whole estimator for use in Python, use ``save``.
+
+    Args:
+        estimator: A trained estimator or ensemble of this package.
+        filename: The BSON file to write. One that exists is replaced.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> theta = np.random.default_rng(1).normal(size=(500, 1))
+        >>> Z = np.random.default_rng(2).normal(theta, 1, (500, 10))
+        >>> data = dict(theta_train=theta[:400], Z_train=Z[:400], theta_val=theta[400:], Z_val=Z[400:])
+        >>> network = ne.nn.DeepSet(ne.nn.Dense(16, "relu"), ne.nn.Dense(1))
+        >>> estimator = ne.train(network, **data, epochs=5, seed=1, verbose=False)
+        >>> ne.savestate(estimator, "weights.bson")
+    """
     content = np.array(call("state_bytes", juliaestimator(estimator))).tobytes()
     archive.replace_file(filename, lambda file: file.write(content))
 
 
+@overload
+def loadstate(
+    estimator: Kind, filename: StrPath, replicate: Sequence[int] | None = None, q: int = 0, *, flux: str | None = None
+) -> Kind: ...
+@overload
+def loadstate(
+    estimator: Network,
+    filename: StrPath,
+    replicate: Sequence[int] | None = None,
+    q: int = 0,
+    *,
+    flux: str | None = None,
+) -> PointEstimator: ...
 def loadstate(
     estimator: Any, filename: StrPath, replicate: Sequence[int] | None = None, q: int = 0, *, flux: str | None = None
-) -> Any:
-    """A copy of ``estimator`` with the weights of a state from R, from Julia, or from ``savestate``.
+) -> Estimator | Ensemble:
+    """Give an estimator the weights in a state: a BSON file from R, from Julia, or from ``savestate``.
 
-    A state holds no activations, so only shapes, strides and padding are checked. An untrained estimator must be told
-    the shape of a ``replicate`` and the number ``q`` of columns of ``X``. For a ``LayerNorm`` from R or Julia, ``flux``
-    is the version of Flux that trained it. Only numbers are read, so no code runs. With layers from ``nn``, the result
-    runs on either engine.
+    This needs Julia. A state does not record the activation functions, so only shapes, strides and padding are checked.
+
+    Args:
+        estimator: An estimator or ensemble with the same layers as the one that was saved. A bare network is taken for
+            a ``PointEstimator``.
+        filename: The BSON file. Only its numbers are read, so no code in it runs.
+        replicate: The shape of one replicate, such as ``(16, 16)``. An untrained estimator needs it.
+        q: The number of columns of ``X``, for an untrained estimator that takes it.
+        flux: The version of Flux that trained it, such as ``"0.16.9"``. Only a ``LayerNorm`` from R or Julia needs it.
+
+    Returns:
+        A trained copy of ``estimator``. With layers from ``nn``, it runs on any engine.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> ne.jl.savestate(ne.jl.eval("PointEstimator(Dense(Float32[2 3]))"), "weights.bson")
+        >>> estimator = ne.loadstate(ne.nn.Dense(1), "weights.bson", replicate=(2,))
+        >>> ne.estimate(estimator, [1.0, 1.0])
+        array([5.])
     """
     group: Group = accepted(PointEstimator(estimator) if isinstance(estimator, Network) else estimator, "loadstate")
     if group.first.encodings:

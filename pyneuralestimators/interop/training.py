@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from ..io.archive import StrPath
 from .console import shown
 from .datasets import Reader, remember
 from .values import callback, to_julia, to_numpy
+
+if TYPE_CHECKING:
+    from juliacall import AnyValue
 
 RISKS = re.compile(r"(?:Training risk: (\S+) .*|Initial )[Vv]alidation risk(?::| =) (\S+)")
 
@@ -45,20 +48,51 @@ def train(
     verbose: bool = True,
     seed: int | None = None,
     **keywords: Any,
-) -> Any:
-    """A trained copy of a Julia estimator. A bare network is trained as a ``PointEstimator``.
+) -> AnyValue:
+    """Train a copy of a Julia estimator, through upstream's ``train``.
 
-    The data come in the same three ways as for ``ne.train``. A sampler or simulator is a Python function that takes
-    ``rng`` as its second argument, or a Julia function as upstream takes it. Other ``keywords`` go to upstream, which
-    has the defaults: ``K``, ``epochs``, ``batchsize``, ``stopping_epochs``, ``use_gpu`` and the rest.
+    Pass ``sampler`` and ``simulator``; or fixed parameters and ``simulator``; or fixed parameters and fixed data.
 
     Args:
+        estimator: A Julia estimator. A bare network is trained as a ``PointEstimator``.
+        sampler: ``sampler(K, rng)``, which draws ``(K, d)`` from the prior, or a Julia function as upstream takes it.
+        simulator: ``simulator(theta, rng)``, which gives ``(K, m, *replicate)`` or a list of K data sets, or a Julia
+            function as upstream takes it.
+        theta_train: Fixed parameters to train on, ``(K, d)``.
+        theta_val: Fixed parameters to validate on.
+        Z_train: A data set for each row of ``theta_train``, as ``(K, m, *replicate)`` or a list.
+        Z_val: A data set for each row of ``theta_val``.
+        X_train: Inputs that belong to a whole data set of ``Z_train``, ``(K, q)``.
+        X_val: The same for ``Z_val``.
+        dims: For an xarray, the dimensions that hold one replicate, in the order that the network takes them.
         m: Passed to a Python simulator as ``m=``, and to a Julia one as its second argument.
+        sampler_args: Further positional arguments of the sampler.
+        sampler_kwargs: Further keyword arguments of the sampler.
+        simulator_args: Further positional arguments of the simulator.
+        simulator_kwargs: Further keyword arguments of the simulator.
         loss: ``"absolute-error"``, ``"squared-error"``, ``tanhloss(k)``, Julia source or a Julia function.
-        learning_rate: That of Adam.
+        learning_rate: The step size of the optimiser, Adam.
         savepath: A folder for upstream's files. By default none is written.
         verbose: Whether upstream's log is shown. Training stops early either way.
         seed: Seeds Julia's generator, which also fixes the ``rng`` of a Python sampler and simulator.
+        **keywords: Further arguments of upstream's function, which has their defaults: ``K``, ``epochs``,
+            ``batchsize``, ``stopping_epochs``, ``use_gpu`` and the rest.
+
+    Returns:
+        The trained Julia estimator. ``estimator`` keeps its weights.
+
+    Examples:
+        >>> from pyneuralestimators import jl
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 2))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta[:, None], 0.5, (len(theta), 8, 2))
+        >>> _ = jl.eval("psi = Chain(Dense(2 => 16, tanh)); phi = Chain(Dense(16 => 16, tanh), Dense(16 => 2))")
+        >>> untrained = jl.eval("PointEstimator(DeepSet(psi, phi))")
+        >>> settings = dict(K=2000, epochs=5, learning_rate=0.01, seed=1, verbose=False)
+        >>> estimator = jl.train(untrained, sampler, simulator, **settings)
+        >>> jl.estimate(estimator, np.tile([1.0, -1.0], (8, 1))).round()
+        array([ 1., -1.])
     """
     reader = Reader(estimator, dims, training=True)
     data = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}

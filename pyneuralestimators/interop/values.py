@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,12 @@ from numpy.typing import NDArray
 from ..data.arrays import numbers
 from ..engines.julia.runtime import call, is_live
 from .console import shown
+
+if TYPE_CHECKING:
+    from juliacall import AnyValue
+
+    Value: TypeAlias = AnyValue | bool | int | float | str | tuple[Any, ...] | None
+    """A Julia value as juliacall hands it over: a live object, unless Python has an immutable type like it."""
 
 
 @dataclass(frozen=True)

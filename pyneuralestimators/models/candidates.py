@@ -12,12 +12,16 @@ from ..data.arrays import numbers
 
 
 class Candidates:
-    """Equally likely models, each with a ``prior`` and a ``simulate``. The parameter is the label.
+    """Several equally likely models as one, to train a ``ModelClassifier`` on. Its parameter is the label of a model.
 
-    ``names`` has the ``name`` of each, or that of its class. Names that repeat are numbered.
+    The labels count the models from 0. ``names`` has the ``name`` of each, or that of its class. Names that repeat are
+    numbered.
+
+    Args:
+        models: The models, each with the methods ``prior(K, rng)`` and ``simulate(theta, rng)``.
 
     Examples:
-        >>> from . import HW, W
+        >>> from pyneuralestimators.models import HW, W
         >>> candidates = Candidates([W(), HW()])
         >>> candidates.names, candidates.simulate([0, 1, 1], rng=1, m=200).shape
         (('W', 'HW'), (3, 200, 2))
@@ -31,11 +35,30 @@ class Candidates:
         )
 
     def prior(self, K: int, rng: np.random.Generator | int | None = None) -> NDArray[np.int64]:
-        """``K`` labels."""
+        """Draw labels, each as likely as any other.
+
+        Args:
+            K: The number of labels.
+            rng: A numpy generator or a seed.
+
+        Returns:
+            Integers ``(K,)``.
+        """
         return np.random.default_rng(rng).integers(len(self.models), size=K)
 
-    def simulate(self, labels: ArrayLike, rng: np.random.Generator | int | None = None, **options: Any) -> Any:
-        """For each label, a data set from that model at a draw from its prior. ``options`` go to its ``simulate``."""
+    def simulate(
+        self, labels: ArrayLike, rng: np.random.Generator | int | None = None, **options: Any
+    ) -> NDArray | list[Any]:
+        """For each label, simulate a data set from that model at a draw from its prior.
+
+        Args:
+            labels: Integers ``(K,)``.
+            rng: A numpy generator or a seed.
+            **options: Further arguments of each model's ``simulate``, such as ``m``.
+
+        Returns:
+            ``(K, m, *replicate)`` if every model gives an array, and otherwise a list of K data sets.
+        """
         labels, rng = numbers(labels, "labels").ravel(), np.random.default_rng(rng)
         unknown = labels[~np.isin(labels, range(len(self.models)))]
         if len(unknown):

@@ -1,5 +1,6 @@
 """The thin layer gives what upstream gives when it is called in Julia, and guards against its silent traps."""
 
+import doctest
 import os
 import signal
 
@@ -361,3 +362,18 @@ def test_a_field_is_turned_and_a_table_of_stations_has_a_data_set_in_each_column
     found = ne.estimate(scalar, pd.DataFrame(Z[:3, :, 0].T, columns=list("abc")))
     assert found.index.tolist() == list("abc")
     assert_allclose(found, directly(scalar, Z[:3, :, :1]), atol=1e-6)
+
+
+NEED_JULIA = {f"jl.{name}": getattr(jl, name) for name in jl.__all__}
+NEED_JULIA |= {name: getattr(ne, name) for name in ("juliaeval", "juliaestimator", "savestate", "loadstate")}
+
+
+@pytest.mark.parametrize("name", NEED_JULIA)
+def test_the_example_in_the_docstring(name, tmp_path, monkeypatch):
+    """``--doctest-modules`` leaves these modules out, as it would run them where there is no Julia."""
+    if name == "jl.spatialgraph" and not in_project("GraphNeuralNetworks"):
+        pytest.skip("GraphNeuralNetworks.jl is not installed; run `pyneuralestimators setup --graphs`")
+    monkeypatch.chdir(tmp_path)
+    (example,) = doctest.DocTestFinder().find(NEED_JULIA[name], globs={"np": np})
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    assert attempted and not failed

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...data.graphs import SpatialGraph
 from ...data.stations import by_gaps
 from ...data.tables import is_vector
 from ..base import Model, SampleSize, sample_sizes
@@ -19,12 +20,19 @@ from .settings import Parameter, check_domains, read_parameter, read_slopes
 from .sites import MOST_SITES
 from .sites import krige as krige_at
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+    Values: TypeAlias = Array | xr.DataArray | pd.Series | pd.DataFrame | SpatialGraph
+    """Values on a grid or at places, in the form that the data or the places came in."""
+
 
 class Kriged(NamedTuple):
-    """Predictions, and their standard errors in the same form."""
+    """What ``krige(..., se=True)`` gives: the predictions ``mean``, and their standard errors ``se``, of one shape."""
 
-    mean: Any
-    se: Any
+    mean: Values
+    se: Values
 
 
 class GaussianProcess(Model):
@@ -38,6 +46,9 @@ class GaussianProcess(Model):
     The range holds along the direction ``angle``, in radians from x (or along a row) towards y (or along a column).
     Across that direction it is shorter by the factor ``ratio``.
 
+    Each parameter is a number, and then fixed, or a pair ``(low, high)``, and then estimated under a uniform prior.
+    The estimated ones, in the order of the arguments, are ``parameter_names`` and the columns of ``theta``.
+
     Args:
         shape: The numbers of rows and columns, ``(H, W)``, by default 16 of each. Either may be an inclusive range,
             from which each data set draws it.
@@ -45,11 +56,15 @@ class GaussianProcess(Model):
             between columns). By default the grid, or the smallest of them, spans the unit square.
         sites: In place of a grid: coordinates as ``spatialgraph`` takes them, or a function such as ``Layouts()`` that
             draws a layout for each data set.
+        range: The distance over which the correlation decays, 0 or more.
+        smoothness: ν, above 0 and at most 30.
+        nugget: The variance of independent noise in each measurement.
+        mean: The mean, or the intercept of a trend.
+        variance: The variance of the field, without the nugget.
+        ratio: The longest range over the shortest, 1 or more. At 1 the field is isotropic.
+        angle: The direction of the longest range, in radians.
         covariates: For a linear trend, a dict of arrays by name, each with a value for every cell or site.
         slopes: A parameter for all the covariates alike, or a dict with one for each. They are named ``slope_<name>``.
-
-    Each parameter is a number, and then fixed, or a pair ``(low, high)``, and then estimated under a uniform prior.
-    The estimated ones, in the order of the arguments, are ``parameter_names`` and the columns of ``theta``.
 
     Examples:
         >>> model = GaussianProcess((8, 12), nugget=(0, 0.5))
@@ -111,11 +126,23 @@ class GaussianProcess(Model):
         *,
         shape: Any = None,
         sites: Any = None,
-    ) -> Any:
-        """Draw ``m`` independent fields, exactly, for each row of ``theta``, shaped ``(K, d)``.
+    ) -> Array | list[Array] | SpatialGraph:
+        """Draw independent fields, exactly, for each row of ``theta``.
 
-        Returns ``(K, m, H, W)``. If ``m`` or the shape is a range, each data set draws its own, and the result is a
-        list of K arrays. At sites it is a ``spatialgraph``. ``shape`` or ``sites`` replaces the model's own.
+        Args:
+            theta: The parameters ``(K, d)``, in the order of ``parameter_names``.
+            rng: A numpy generator or a seed.
+            m: The number of fields in a data set, or an inclusive range from which each data set draws it.
+            shape: The numbers of rows and columns, in place of the model's own. The spacing stays the same.
+            sites: Coordinates ``(n, 2)``, or a function that draws them, in place of the model's own grid or sites.
+
+        Returns:
+            ``(K, m, H, W)``, or a list of K arrays if ``m`` or the shape is a range. At sites it is a
+            ``spatialgraph`` of K data sets.
+
+        Examples:
+            >>> GaussianProcess().simulate([0.1, 0.3], rng=1, m=4).shape
+            (2, 4, 16, 16)
         """
         rng, domain = np.random.default_rng(rng), self._elsewhere(shape, sites)
         coefficients, covariances = self._unpack(theta)
@@ -125,12 +152,20 @@ class GaussianProcess(Model):
 
     def simulateconditional(
         self, Z: Any, theta: ArrayLike, rng: np.random.Generator | int | None = None, nsims: int = 1
-    ) -> Any:
-        """Complete ``Z`` ``nsims`` times, drawing its gaps (NaN or masked) given its observed cells and ``theta``.
+    ) -> Array | xr.DataArray | SpatialGraph:
+        """Complete the data several times over, by drawing their gaps given what was observed.
 
         The gaps Z₂ given the rest Z₁ are normal, with mean μ + C₂₁ C₁₁⁻¹ (Z₁ − μ) and covariance C₂₂ − C₂₁ C₁₁⁻¹ C₁₂.
-        One field ``(H, W)`` gives ``(nsims, H, W)``. One data set ``(m, H, W)`` gives ``(nsims · m, H, W)``: the
-        completed data sets, one after another. Data at sites give a ``spatialgraph`` of as many replicates.
+
+        Args:
+            Z: One field ``(H, W)``, one data set ``(m, H, W)``, or a ``spatialgraph``. Gaps are NaN or masked.
+            theta: One parameter vector ``(d,)``.
+            rng: A numpy generator or a seed.
+            nsims: The number of completions.
+
+        Returns:
+            ``(nsims, H, W)`` for one field. One data set gives ``(nsims · m, H, W)``: the completed data sets, one
+            after another. Data at sites give a ``spatialgraph`` of as many replicates.
 
         Examples:
             >>> Z = np.array([[1.0, np.nan], [0.5, 0.0]])
@@ -143,7 +178,13 @@ class GaussianProcess(Model):
         completed = self._complete(fields, theta, nsims, np.random.default_rng(rng))
         return fields.as_replicates(completed.reshape(-1, completed.shape[-1]))
 
-    def krige(self, Z: Any, theta: ArrayLike, *, at: Any = None, se: bool = False) -> Any:
+    @overload
+    def krige(self, Z: Any, theta: ArrayLike, *, at: Any = None, se: Literal[False] = False) -> Values: ...
+    @overload
+    def krige(self, Z: Any, theta: ArrayLike, *, at: Any = None, se: Literal[True]) -> Kriged: ...
+    @overload
+    def krige(self, Z: Any, theta: ArrayLike, *, at: Any = None, se: bool) -> Values | Kriged: ...
+    def krige(self, Z: Any, theta: ArrayLike, *, at: Any = None, se: bool = False) -> Values | Kriged:
         """Fill the gaps of one data set with their conditional mean μ + C₂₁ C₁₁⁻¹ (Z₁ − μ), or predict at new places.
 
         Args:
@@ -153,6 +194,10 @@ class GaussianProcess(Model):
                 form a grid. The result has their labels. A trend takes its covariates from there, by name.
             se: Return the pair ``(mean, se)``. The standard errors are those for a new measurement, nugget included,
                 with ``theta`` taken as known. They are zero where ``Z`` was observed.
+
+        Returns:
+            ``Z`` with its gaps filled, in the form that it came in. With ``at``, the predictions ``(m, p)``, or
+            ``(p,)`` for one replicate. With ``se=True``, a ``Kriged`` pair of two such results.
 
         Examples:
             >>> GaussianProcess((1, 2)).krige([[1.0, np.nan]], theta=1.0).round(4)
@@ -164,11 +209,21 @@ class GaussianProcess(Model):
             return result if se else result.mean
         return self._kriged(fields, theta) if se else fields.restored(self._complete(fields, theta, 1, None)[0])
 
-    def loglikelihood(self, theta: ArrayLike, Z: Any) -> Any:
-        """The exact log density of the observed values of one field, one data set, or one ``spatialgraph``.
+    def loglikelihood(self, theta: ArrayLike, Z: Any) -> float | Array:
+        """The exact log density of the observed values.
 
-        One parameter vector ``(d,)`` gives a number, and K of them, ``(K, d)``, give ``(K,)``. The work grows as the
-        cube of the number of observed values in a field, which may be 10,000 at most.
+        The work grows as the cube of the number of observed values in a field, which may be 10,000 at most.
+
+        Args:
+            theta: One parameter vector ``(d,)``, or K of them, ``(K, d)``.
+            Z: One field ``(H, W)``, one data set ``(m, H, W)``, or a ``spatialgraph``. Gaps are NaN or masked.
+
+        Returns:
+            A number for one parameter vector, and ``(K,)`` for K.
+
+        Examples:
+            >>> GaussianProcess((1, 2)).loglikelihood([[0.1], [1.0]], [[0.5, 0.4]]).round(3)
+            array([-2.043, -1.917])
         """
         fields = self._read(Z)
         if (most := (~np.isnan(fields.values)).sum(axis=1).max()) > MOST_SITES:
@@ -182,11 +237,17 @@ class GaussianProcess(Model):
                     totals[k] += kriging.log_density(fields.matrix(covariance, ~gaps), covariance, residuals)
         return float(totals[0]) if is_vector(theta) and len(totals) == 1 else totals
 
-    def detrend(self, Z: Any) -> tuple[Any, Array]:
-        """One data set less its least-squares trend, and the coefficients of that: the intercept, then the slopes.
+    def detrend(self, Z: Any) -> tuple[Values, Array]:
+        """Fit the model's trend to one data set by least squares, and subtract it.
 
         The ready-made networks treat all places alike, so they cannot see a covariate. Give them the residuals as
         ``Z`` and the coefficients as ``X``, in training and in use, which loses nothing.
+
+        Args:
+            Z: One field ``(H, W)``, one data set ``(m, H, W)``, or a ``spatialgraph``. Gaps are NaN or masked.
+
+        Returns:
+            The residuals, in the form of ``Z``, and the coefficients: the intercept, then a slope for each covariate.
 
         Examples:
             >>> model = GaussianProcess((1, 3), covariates={"height": [[0, 1, 2]]}, slopes=(-5, 5))
