@@ -34,19 +34,7 @@ import pyneuralestimators as ne
 model = ne.models.GaussianProcess((8, 8))
 estimator = ne.train(ne.nn.cnn(), sampler=model.prior, simulator=model.simulate, seed=1)
 """
-ASSUMED = {
-    "files.md": FIRST_ESTIMATOR,
-    "plots.md": FIRST_ESTIMATOR
-    + "import matplotlib.pyplot as plt; theta = model.prior(50, 1); assessment = ne.assess(estimator, theta, model.simulate(theta, 1), parameter_names=['range'])",  # noqa: E501
-    "clusters.md": """
-import numpy as np, xarray as xr, pyneuralestimators as ne
-model = ne.models.GaussianProcess((64, 64))
-theta = model.prior(1200, 1)
-np.save("theta.npy", theta)
-np.save("fields.npy", model.simulate(theta, 1))
-xr.DataArray(model.simulate([0.1, 0.2], 1)[:, 0], dims=("time", "y", "x")).to_netcdf("temperature.nc")
-""",
-}
+ASSUMED = {"files.md": FIRST_ESTIMATOR}
 """What a page takes its reader to have already."""
 
 
@@ -183,3 +171,8 @@ def test_the_vignettes_run_and_draw_their_figures(path, histories):
         assert plt.imread(Path("figures", name)).std() > 0
     if path.stem in CHECKS:
         CHECKS[path.stem](space)
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = re.findall(r"^::: pyneuralestimators\.(\w+)$", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE)
+    assert sorted(listed) == sorted(ne.__all__)

@@ -1,9 +1,10 @@
 # %% [markdown]
 # # Gridded data, with and without gaps
 #
-# We estimate the range of a Gaussian field from one realisation on a 16 × 16 grid: first from complete fields, then
-# from fields with gaps, by masking and by neural EM. The model and the first network are those of the R package's
-# vignette on incomplete data. Run as a script, this writes its plots to `figures/`.
+# We estimate the range of a Gaussian field from one realisation on a 16 × 16 grid. We start with complete fields, and
+# then try two methods for fields with gaps: masking and EM. The model and the first network are those of the vignette
+# on incomplete data in the R package NeuralEstimators. When this file is run as a script, it writes its plots to
+# `figures/`.
 
 # %%
 from pathlib import Path
@@ -20,8 +21,8 @@ rng = np.random.default_rng(1)
 # %% [markdown]
 # ## The model
 #
-# The field has mean zero and covariance exp(−h / θ) on the unit square, and θ is uniform on (0, 0.4). Parameters are
-# `(K, d)`. Data are `(K, m, 16, 16)`, for K data sets of m replicates.
+# The field lies on the unit square. It has mean zero, and two cells a distance h apart have the covariance exp(−h / θ).
+# The range θ has a uniform prior on (0, 0.4). A longer range gives larger patches, as these four fields show.
 
 # %%
 model = models.GaussianProcess(shape=(16, 16))
@@ -32,8 +33,13 @@ ne.plotfields(model.simulate(ranges, rng), titles).savefig(figures / "gridded-fi
 # %% [markdown]
 # ## A neural Bayes estimator
 #
-# A DeepSet applies `psi` to each replicate, averages, and applies `phi`. Input sizes are inferred from the data. Under
-# the default loss, absolute error, the trained network approximates the posterior median.
+# We first build a network by hand. A data set may hold several independent fields, called replicates, so the network is
+# a `DeepSet`: it summarises each replicate with the layers `psi`, averages the summaries, and turns the average into an
+# estimate with the layers `phi`. Here each data set is a single field.
+#
+# We simulate 25,000 fields to train on, and 2500 more for validation, which measures progress on data that the network
+# has not learned from. An epoch is one pass over the training data. Training minimises the risk, which is the mean
+# absolute error, so the network comes to approximate the posterior median.
 
 # %%
 psi = nn.Chain(
@@ -52,8 +58,9 @@ ne.plotrisk(estimator).savefig(figures / "gridded-risk.png")
 estimator
 
 # %% [markdown]
-# The ready-made `cnn()` suits such fields better. With a sampler and a simulator, each epoch has fresh data, so the
-# network cannot overfit. No estimator can have a mean absolute error below about 0.0144 here.
+# The ready-made network `cnn()` suits such fields better. We also hand `train` the prior and the simulator, in place of
+# a fixed set of fields. Each epoch then has fresh simulations, so the network cannot overfit. `assess` compares the two
+# estimators on 1000 new fields. Even the exact posterior median has a mean absolute error of about 0.015 here.
 
 # %%
 ready = ne.PointEstimator(nn.cnn(), bounds=model.bounds, parameter_names=model.parameter_names)
@@ -61,23 +68,25 @@ ready = ne.train(ready, sampler=model.prior, simulator=model.simulate, epochs=15
 
 theta = model.prior(1000, rng)
 Z = model.simulate(theta, rng)
-assessment = ne.assess([estimator, ready], theta, Z, estimator_names=["Max pooling", "cnn()"])
+assessment = ne.assess([estimator, ready], theta, Z, estimator_names=["Built by hand", "cnn()"])
 ne.plotestimates(assessment).savefig(figures / "gridded-estimates.png")
 print(assessment)
 
 # %% [markdown]
-# A trained estimator is a file that needs no simulator, and it takes a bare field as well as many data sets.
+# A trained estimator can be saved to a file, and used later without the simulator. Here it estimates one field whose
+# true range is 0.2.
 
 # %%
 ne.save(ready, figures / "range.npz")
-observed = model.simulate(0.2, rng)[0, 0]
+observed = model.simulate(0.2, rng)[0, 0]  # The first replicate of the first data set.
 print(ne.estimate(ne.load(figures / "range.npz"), observed))
 
 # %% [markdown]
 # ## Gaps: masking
 #
-# `encodedata` fills the gaps with zeros and adds a mask that is 1 where the field was observed. A network with these
-# two channels must be trained on gaps like those it will meet.
+# A network cannot take NaN. `encodedata` therefore fills the gaps with zeros, and adds a mask that is 1 where the field
+# was observed. A network that is given both learns to allow for the gaps, provided that it is trained on gaps like the
+# real ones.
 
 # %%
 incomplete = ne.removedata(observed, 0.25, rng)
@@ -86,14 +95,16 @@ titles = ["Complete", "Incomplete", "Filled", "Mask"]
 ne.plotfields([observed, incomplete, filled, mask], titles).savefig(figures / "gridded-encoding.png")
 
 # %%
-UW_train, UW_val = (ne.encodedata(ne.removedata(data, (0.2, 0.8), rng)) for data in (Z_train, Z_val))
-explicit = ne.train(untrained, **parameters, Z_train=UW_train, Z_val=UW_val, epochs=8, seed=1)
+encoded_train = ne.encodedata(ne.removedata(Z_train, (0.2, 0.8), rng))  # Each field loses 20% to 80% of its cells.
+encoded_val = ne.encodedata(ne.removedata(Z_val, (0.2, 0.8), rng))
+explicit = ne.train(untrained, **parameters, Z_train=encoded_train, Z_val=encoded_val, epochs=8, seed=1)
 
 gappy = ne.removedata(Z, 0.25, rng)
 print(ne.assess(explicit, theta, ne.encodedata(gappy)))
 
 # %% [markdown]
-# With `encoding=Masking()` the estimator does this itself, from NaN, and `cnn()` uses layers made for gaps.
+# There is a simpler way, which is also more accurate. With `encoding=ne.Masking()`, the estimator takes fields with NaN
+# and builds the mask itself, and `cnn()` switches to layers that are made for gaps.
 
 
 # %%
@@ -112,8 +123,12 @@ print(ne.estimate(masked, incomplete))
 # %% [markdown]
 # ## Gaps: neural EM
 #
-# EM needs no model of the gaps. It completes the field by conditional simulation, estimates θ from the completions,
-# and repeats. Its estimator should give the posterior mode, so we train on under `tanhloss`, which nears the 0–1 loss.
+# The EM algorithm needs no model of where the gaps fall. It fills them several times by simulating from the model,
+# given the observed cells and the current θ. It then estimates θ from these completions with a network for complete
+# data, and repeats.
+#
+# That network should give the posterior mode. So we continue the training of our first estimator with `tanhloss`, a
+# smooth approximation to the 0–1 loss, whose minimum is at the mode.
 
 # %%
 mode = ne.train(
@@ -127,7 +142,8 @@ ne.plotfields([incomplete, *completions], titles).savefig(figures / "gridded-com
 print(ne.EM(incomplete, mode, model.simulateconditional, 0.1, nsims=100, seed=1))
 
 # %% [markdown]
-# More completions make the iterates steadier. `tolerance=0` runs all the iterations.
+# The more completions there are in each iteration, `nsims`, the steadier the iterates. With `tolerance=0`, EM runs all
+# its iterations and does not stop early.
 
 # %%
 options = {"tolerance": 0, "niterations": 60, "verbose": False, "seed": 1}
@@ -139,6 +155,7 @@ ne.plotiterates(runs, truth=0.2).savefig(figures / "gridded-em.png")
 # %% [markdown]
 # ## Which to choose
 #
-# Masking takes any loss and needs no conditional simulator, and an estimate is one pass through the network. It
-# depends on the gaps in training. EM does not, but it gives only the mode, and each estimate takes many simulations.
-# It comes closest to the exact mode with `cnn()`, trained on a slightly wider prior.
+# Masking works with any loss, needs no conditional simulation, and gives an estimate in one pass through the network.
+# Its weakness is that the gaps in training must be like the real ones. EM has no such need, but it gives only the mode,
+# and each estimate takes many simulations. It comes closest to the exact mode if its network is a `cnn()` that was
+# trained on a slightly wider prior.

@@ -1,9 +1,10 @@
 # %% [markdown]
-# # The R vignette, on upstream's own functions
+# # The R vignette, step by step
 #
-# This follows the R package's vignette on incomplete gridded data step by step, through `ne.jl`. All the training is
-# done by NeuralEstimators.jl's own `train`, with its defaults. It needs Julia, and takes about twenty minutes on one
-# core. [Gridded data](../gridded/) does the same job with this package's faster defaults.
+# This example is for readers who know the R package NeuralEstimators. It follows that package's vignette on incomplete
+# gridded data step by step. The module `ne.jl` calls the Julia package NeuralEstimators.jl just as R does, so the
+# training and its defaults are the same. It needs Julia, and takes about twenty minutes on one core. The example
+# "Gridded data, with and without gaps" explains the methods, and does the same job with this package's faster training.
 
 # %%
 from pathlib import Path
@@ -21,8 +22,9 @@ jl.eval("using NeuralEstimators, Flux; import Random; Random.seed!(1); nothing")
 # %% [markdown]
 # ## Complete data
 #
-# The built-in model stands in for R's `prior` and `simulate`. Parameters are `(K, 1)` where R has 1 × K, and data are
-# `(K, m, 16, 16)` where R has a list of 16 × 16 × 1 × m arrays.
+# We estimate the range of a Gaussian field on a 16 × 16 grid. The built-in model stands in for the R functions `prior`
+# and `simulate`. For K data sets of m fields each, the parameters are `(K, 1)` where R has 1 × K, and the data are `(K,
+# m, 16, 16)` where R has a list of 16 × 16 × 1 × m arrays. The network is written in Julia.
 
 # %%
 model = models.GaussianProcess(shape=(16, 16))
@@ -56,8 +58,9 @@ print(jl.estimate(estimator, model.simulate([0.1], rng)))
 # %% [markdown]
 # ## Masking
 #
-# Each field loses between 20% and 80% of its cells. `encodedata` gives the filled field and its mask as two channels.
-# As in R's vignette, the source ends in a bare `DeepSet`.
+# Each field loses between 20% and 80% of its cells. `encodedata` gives the network two channels, or images: the field
+# with its gaps filled, U, and a mask W that is 1 where it was observed. As in R's vignette, the source ends in a bare
+# `DeepSet`, which is trained as a point estimator.
 
 # %%
 masked_estimator = jl.eval(architecture.format(channels=2))
@@ -79,8 +82,9 @@ print(jl.estimate(masked_estimator, jl.encodedata(Z1)))
 # %% [markdown]
 # ## Neural EM
 #
-# The first estimator goes on training under the tanh loss, which makes it a MAP estimator. R's vignette then writes
-# its own EM loop, and `ne.EM` takes its place here.
+# EM needs an estimator of the posterior mode. We get one by continuing the training of the first estimator with the
+# tanh loss. R's vignette then writes its own EM loop, and `ne.EM` takes its place here. In each iteration, it fills the
+# gaps H times by conditional simulation.
 
 # %%
 estimator = jl.train(

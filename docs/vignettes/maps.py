@@ -1,9 +1,12 @@
 # %% [markdown]
 # # A satellite scene with clouds
 #
-# We map the local covariance of a large field, fit the whole of it at once, and fill its gaps. Name a netCDF file and a
-# two-dimensional variable in the next cell, or on the command line: `python maps.py scene.nc observed`. A third
-# argument names a variable that holds the truth under the gaps. With none of these, a smaller field is simulated.
+# We take a large field with gaps, map how its covariance changes from place to place, fit one model to the whole of it,
+# and fill the gaps.
+#
+# By default the field is simulated. To use your own, name a netCDF file and a two-dimensional variable on the command
+# line, as in `python maps.py scene.nc observed`, or set `path` and `variable` in the next cell. A third argument may
+# name a variable that holds the true values under the gaps.
 
 # %%
 import sys
@@ -16,7 +19,8 @@ import xarray as xr
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
 
-path, variable, truth_variable = [*(sys.argv[1:] if "ipykernel" not in sys.modules else []), None, None, None][:3]
+arguments = [] if "ipykernel" in sys.modules else sys.argv[1:]  # A notebook has no command line.
+path, variable, truth_variable = [*arguments, None, None, None][:3]
 
 figures = Path("figures")
 figures.mkdir(exist_ok=True)
@@ -36,8 +40,11 @@ ne.plotfields(field).savefig(figures / "maps-field.png")
 # %% [markdown]
 # ## The model
 #
-# The covariance is exponential, with a nugget. Everything is in the field's own units, so the priors are wide ranges
-# around what it shows. The simulated grids have 32 to 64 cells along each side.
+# The field is Gaussian, with an exponential covariance and a nugget, and we estimate its range, nugget, mean and
+# variance. These are in the field's own units, so we set wide uniform priors around what the field shows.
+#
+# Training on whole scenes would be slow. We train on small grids, with 32 to 64 cells along each side, and hide up to
+# 60% of each. `Masking()` tells the estimator to expect NaN in the gaps.
 
 # %%
 spacing = tuple(float(field[dim].diff(dim).mean()) for dim in field.dims)
@@ -65,8 +72,9 @@ local = ne.train(local, sampler=model.prior, simulator=tiles, K=10_000 if path e
 # %% [markdown]
 # ## A map of intervals
 #
-# Each window of 32 × 32 cells gets a 90% interval and a median. One with too many gaps is grey, one that does not look
-# like the model is hatched, and one that says little more than the prior is dotted.
+# `estimatemap` slides a window of 32 × 32 cells over the field, and gives a posterior median and a 90% interval for
+# each position. In the plot, a window is grey if it has too many gaps, hatched if it does not look like the model, and
+# dotted if it says little more than the prior.
 
 # %%
 windows = ne.estimatemap(local, field, stride=16, probs=(0.05, 0.5, 0.95), dims=field.dims)
@@ -75,8 +83,9 @@ ne.plotmap(windows.sel(parameter=["range", "mean", "variance"])).savefig(figures
 # %% [markdown]
 # ## One fit for the scene
 #
-# The features that the network has learned stay as they are. Its last layers are trained again, on simulations that
-# have the size and the gaps of the scene.
+# The early layers of the network compute local summaries, which serve for a grid of any size. We keep those as they
+# are, with `freeze_summary_network`, and train only the last layers again, on simulations that have the size and the
+# gaps of the scene.
 
 # %%
 gaps = field.isnull().values
@@ -94,8 +103,8 @@ fit = ne.quantiles(whole, field, dims=field.dims)
 print(fit.to_pandas())
 
 # %% [markdown]
-# The intervals hold if the model does, and real scenes seldom fit exactly. `checkmodel` sets the variograms beside
-# those of simulations from the fit.
+# The intervals can be trusted only if the model is right, and a real scene seldom fits exactly. `checkmodel` compares
+# the variograms of the scene with those of simulations from the fitted model.
 
 # %%
 ne.checkmodel(whole, field, model.simulate, B=100, seed=1, dims=field.dims)
@@ -104,7 +113,8 @@ plt.savefig(figures / "maps-check.png")
 # %% [markdown]
 # ## Filling the gaps
 #
-# Kriging at the posterior medians predicts every gap, with a standard error.
+# Kriging, with the parameters at their posterior medians, predicts each missing cell and gives its standard error. If
+# the true values are known, we compare the predictions with them.
 
 # %%
 filled, se = model.krige(field, fit.sel(prob=0.5), se=True)
