@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from typing import Any
 
 import numpy as np
 from common import header, main, row, seconds, timed, trained
+from scipy import stats
 from scipy.interpolate import RectBivariateSpline
 
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
+from pyneuralestimators.models.extremes.joint import _copula_curves
 
 TAU = (0.5, 0.99)
 MODELS = {model.name: model for model in (models.W(), models.HW(), models.E1(), models.E2(), models.WeightedCopula())}
@@ -142,5 +145,115 @@ def likelihood() -> None:
         row([name, tuple(theta), tau, *rmse, round(10 * slow), round(slow / single), round(slow / batched)])
 
 
+PANEL = [
+    ("W", [3, 0.2], 0.8),
+    ("W", [2, 0.95], 0.8),
+    ("HW", [0.6, -0.3], 0.8),
+    ("HW", [0.2, 0.5], 0.8),
+    ("E1", [2, 3, 2], 0.8),
+    ("E2", [0.6, -0.5], 0.8),
+    ("gaussian-logistic", [-0.5, 0.4, 0.3], 0.0),
+]
+
+
+def joined(values: Any, digits: int = 2) -> str:
+    return ", ".join(f"{value:.{digits}f}" for value in values)
+
+
+def spread() -> None:
+    """The standard deviation of 200 estimates by ``mle``, beside the standard errors of the first 15. n = 1000."""
+    warnings.filterwarnings("ignore", ".*at a bound")
+    header("Model", "θ", "Standard deviation", "Root mean square standard error")
+    for name, theta, tau in PANEL:
+        model = MODELS[name]
+        fits = [models.mle(model, Z, tau) for Z in model.simulate(np.tile(theta, (200, 1)), 1, m=1000)]
+        deviation = np.std([fit.estimate for fit in fits], axis=0, ddof=1)
+        error = np.sqrt(np.mean([fit.standard_errors**2 for fit in fits[:15]], axis=0))
+        row([name, tuple(theta), joined(deviation, 3), joined(error, 3)])
+
+
+# Tails that are bounded, light and heavy. Only the first is exactly generalised Pareto.
+MARGINS = [stats.genpareto(-0.2), stats.norm(), stats.gamma(2), stats.lognorm(0.5), stats.t(4)]
+CHANCES = [0.01, 0.001, 0.0001]
+
+
+def covered(model: Any, theta: Any, draws_for: Any, rng: Any) -> Any:
+    """Whether 95% intervals hold θ, and the probability of a random point on each true return curve.
+
+    The second is found with and without the uncertainty of the margins. A point is in the band of a return curve when
+    the interval for its probability holds that of the curve, so this measures the bands too.
+    """
+    laws = [MARGINS[j] for j in rng.integers(len(MARGINS), size=2)]
+    U = model.simulate(theta, rng, m=1000, margins="uniform")[0]
+    Z = np.column_stack([law.ppf(u) for law, u in zip(laws, U.T, strict=True)])
+    u = 1 - _copula_curves(model, theta, np.array(CHANCES))[:, rng.integers(1, 40)]
+    levels = np.column_stack([law.ppf(own) for law, own in zip(laws, u.T, strict=True)])
+
+    margins, draws = models.ParetoMargins(Z), draws_for(Z)
+    table = models.jointexceedance(model, draws[0], margins, levels, draws=draws)
+    singly = 1 - margins.to_uniform(levels)
+    fixed = [model._both_exceed(p, *singly.T) for p in draws]
+    return holds(draws, theta), (table["lower"] <= CHANCES) & (table["upper"] >= CHANCES), holds(fixed, CHANCES)
+
+
+def holds(draws: Any, truth: Any) -> Any:
+    lower, upper = np.quantile(draws, (0.025, 0.975), axis=0)
+    return (lower <= truth) & (upper >= truth)
+
+
+def coverage_row(name: str, label: str, draws_for: Any, repeats: int = 60) -> None:
+    warnings.filterwarnings("ignore", ".*(at a bound|end point)")
+    rng, model = np.random.default_rng([7, *name.encode()]), MODELS[name]
+    hits = [covered(model, theta, draws_for, rng) for theta in model.prior(repeats, rng)]
+    row([name, label, *(joined(np.mean(part, axis=0)) for part in zip(*hits, strict=True))])
+
+
+def likelihood_coverage(name: str) -> None:
+    tau = 0.0 if isinstance(MODELS[name], models.WeightedCopula) else 0.8
+    coverage_row(name, "mle", lambda Z: models.mle(MODELS[name], Z, tau).draws)
+
+
+def neural_coverage() -> None:
+    model, encoding = MODELS["W"], ne.Censoring(tau=0.8)
+    description = {"bounds": model.bounds, "parameter_names": model.parameter_names, "encoding": encoding}
+    options = {"sampler": model.prior, "simulator": model.simulate, "m": 1000, "epochs": 15}
+    point = trained("W-quick-point", ne.PointEstimator(nn.mlp(), **description), **options)
+    posterior = trained("W-quick-posterior", ne.PosteriorEstimator(nn.mlp(), **description), **options)
+    coverage_row("W", "bootstrap", lambda Z: ne.bootstrap(point, Z, B=200, seed=1))
+    coverage_row("W", "sampleposterior", lambda Z: ne.sampleposterior(posterior, Z, 200, seed=1))
+
+
+def units() -> None:
+    """Coverage of 95% intervals on 60 data sets a row, with θ from the prior and n = 1000."""
+    header("Model", "Draws", "θ", f"Joint exceedances of {CHANCES}", "With the margins taken as known")
+    for name in MODELS:
+        likelihood_coverage(name)
+    neural_coverage()
+
+
+def times() -> None:
+    """Seconds for each step in the user's units, with n = 1000, θ from the prior and the 200 draws of ``mle``."""
+    warnings.filterwarnings("ignore", ".*(at a bound|end point)")
+    header("Model", "Margins", "Standard errors", "10 exceedances", "With intervals", "One curve", "With its band")
+    for name, model in (MODELS | {"gaussian-W": models.WeightedCopula(tail="W")}).items():
+        Z = stats.norm.ppf(model.simulate(model.prior(1, 1), 1, m=1000, margins="uniform")[0])
+        row([name, *(f"{seconds:.2g}" for seconds in step_times(model, Z))])
+
+
+def step_times(model: Any, Z: Any) -> list[float]:
+    fit = models.mle(model, Z, 0.0 if isinstance(model, models.WeightedCopula) else 0.8)
+    margins, levels = models.ParetoMargins(Z), np.linspace([1, 1.5], [2.5, 3], 10)
+    steps = [
+        lambda: models.ParetoMargins(Z),
+        lambda: fit.standard_errors,
+        lambda: models.jointexceedance(model, fit.estimate, margins, levels),
+        lambda: models.jointexceedance(model, fit, margins, levels),
+        lambda: models.returncurves(model, fit.estimate, margins, 0.001),
+        lambda: models.returncurves(model, fit, margins, 0.001),
+    ]
+    return [timed(step)[1] for step in steps]
+
+
 if __name__ == "__main__":
-    main(__doc__, {part.__name__: part for part in (errors, bayes, intervals, choice, likelihood)})
+    parts = (errors, bayes, intervals, choice, likelihood, spread, units, times)
+    main(__doc__, {part.__name__: part for part in parts})

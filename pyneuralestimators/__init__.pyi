@@ -66,6 +66,7 @@ from .plots import plotiterates as plotiterates
 from .plots import plotmap as plotmap
 from .plots import plotranks as plotranks
 from .plots import plotreliability as plotreliability
+from .plots import plotreturncurves as plotreturncurves
 from .plots import plotrisk as plotrisk
 from .training.api import train as train
 

@@ -1,8 +1,10 @@
 """Statistical models in numpy. Each has ``prior``, ``simulate``, ``bounds`` and ``parameter_names``."""
 
 from .candidates import Candidates
+from .extremes.fitting import LikelihoodFit, mle
 from .extremes.huserwadsworth import HW
-from .extremes.likelihood import LikelihoodFit, mle
+from .extremes.joint import jointexceedance, returncurves
+from .extremes.margins import ParetoMargins
 from .extremes.pairs import empirical_chi
 from .extremes.paretoscale import E2, W
 from .extremes.weibullscale import E1
@@ -19,8 +21,11 @@ __all__ = [
     "Kriged",
     "Layouts",
     "LikelihoodFit",
+    "ParetoMargins",
     "W",
     "WeightedCopula",
     "empirical_chi",
+    "jointexceedance",
     "mle",
+    "returncurves",
 ]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..data.tables import parameters
 
 SampleSize = int | tuple[int, int]
+Seed = np.random.Generator | int | None
 
 
 class Model:
@@ -18,15 +17,45 @@ class Model:
     name: str
     """What a classifier calls it."""
     parameter_names: tuple[str, ...]
+    """The names of the d parameters, in their order."""
     bounds: tuple[tuple[float, float], ...]
+    """The range (lower, upper) of each parameter's prior."""
 
-    def prior(self, K: int, rng: np.random.Generator | int | None = None) -> NDArray[np.float64]:
-        """Draw ``K`` parameter vectors, shaped ``(K, d)``."""
+    def prior(self, K: int, rng: Seed = None) -> NDArray[np.float64]:
+        """Draw parameter vectors from the prior. ``train`` takes this method as its ``sampler``.
+
+        Args:
+            K: How many to draw.
+            rng: A numpy generator, or a seed.
+
+        Returns:
+            ``(K, d)``, with the columns in the order of ``parameter_names``.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().prior(5, rng=1).shape
+            (5, 2)
+        """
         lower, upper = np.reshape(self.bounds, (-1, 2)).T
         return np.random.default_rng(rng).uniform(lower, upper, size=(K, len(lower)))
 
-    def simulate(self, theta: ArrayLike, rng: np.random.Generator | int | None = None, m: SampleSize = 1) -> Any:
-        """``(K, m, *replicate)``, or a list of K data sets if ``m`` is an inclusive range."""
+    def simulate(self, theta: ArrayLike, rng: Seed = None, m: SampleSize = 1) -> NDArray | list[NDArray]:
+        """Draw one data set for each parameter vector. ``train`` takes this method as its ``simulator``.
+
+        Args:
+            theta: Parameter vectors ``(K, d)``.
+            rng: A numpy generator, or a seed.
+            m: The number of replicates in a data set, or an inclusive range from which each draws its own.
+
+        Returns:
+            ``(K, m, *replicate)``, or a list of K data sets if ``m`` is a range.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> model = models.W()
+            >>> model.simulate(model.prior(5, rng=1), rng=1, m=100).shape
+            (5, 100, 2)
+        """
         raise NotImplementedError
 
     def _parameters(self, theta: ArrayLike) -> NDArray[np.float64]:

@@ -10,6 +10,7 @@ from .fields import plotfields
 from .histories import plotiterates, plotrisk
 from .maps import plotmap
 from .predictive import checkmodel
+from .returncurves import plotreturncurves
 
 __all__ = [
     "checkmodel",
@@ -25,5 +26,6 @@ __all__ = [
     "plotmap",
     "plotranks",
     "plotreliability",
+    "plotreturncurves",
     "plotrisk",
 ]

@@ -2,44 +2,59 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
-from ..data.tables import parameters, vector
+from ..models.extremes.fitting import LikelihoodFit, Parameters, estimate_and_draws
 from ..models.extremes.pairs import empirical_chi, probabilities
 from .canvas import Canvas, colour
 
 
-def plotchi(
-    model: Any,
-    theta: Any,
-    Z: Any = None,
-    u: Any = None,
-    *,
-    draws: Any = None,
-    probs: Any = (0.025, 0.975),
-    ax: Any = None,
-) -> Figure:
-    """The model's χ(u) at the vector ``theta``, and the empirical χ(u) of the pairs ``Z`` ``(n, 2)``.
+class HasChi(Protocol):
+    def chi(self, theta: ArrayLike, u: ArrayLike) -> NDArray: ...
 
-    ``u`` runs from 0.5 to 0.99 by default. Bootstrap or posterior ``draws`` ``(B, d)`` add a pointwise band between
-    the quantiles ``probs`` of their χ(u).
+
+def plotchi(
+    model: HasChi,
+    theta: Parameters | LikelihoodFit,
+    Z: ArrayLike | None = None,
+    u: ArrayLike | None = None,
+    *,
+    draws: Parameters | None = None,
+    probs: Sequence[float] = (0.025, 0.975),
+    ax: Axes | None = None,
+) -> Figure:
+    """Plot a model's χ(u), the chance that one variable exceeds its u-quantile if the other does, beside the data's.
+
+    Args:
+        model: A copula model such as ``models.HW()``, or any object with a method ``chi(theta, u)``.
+        theta: Its parameter vector ``(d,)``, or the result of ``models.mle``, which brings its own ``draws``.
+        Z: Pairs ``(n, 2)`` in any units, whose empirical χ(u) is drawn as points.
+        u: The levels ``(N,)``, by default 50 from 0.5 to 0.99.
+        draws: Parameter vectors ``(B, d)`` from ``bootstrap`` or ``sampleposterior``, for a pointwise band.
+        probs: The quantiles at which the band ends.
+        ax: The Axes to draw on, in place of a new figure.
+
+    Returns:
+        The figure, which has one panel.
+
+    Examples:
+        >>> from pyneuralestimators import models
+        >>> Z = models.W().simulate([3, 0.2], rng=1, m=500)[0]
+        >>> plotchi(models.W(), [3, 0.2], Z).axes[0].get_ylabel()
+        'χ(u)'
     """
     if not callable(getattr(model, "chi", None)):
         raise TypeError(f"plotchi takes a model with a method chi(theta, u), such as models.HW(); got {model!r:.80}")
     u = np.sort(probabilities(np.linspace(0.5, 0.99, 50) if u is None else u), axis=None)
     low, high = checks.levels(probs, 2)
-    names = getattr(model, "parameter_names", None)
-    if np.squeeze(theta).ndim > 1:
-        raise ValueError(f"theta must be one parameter vector, (d,); got {np.shape(theta)}. Pass several as draws=")
-    theta = vector(theta, "theta", names)
-    if draws is not None:
-        if np.ndim(draws) != 2 or len(theta) not in np.shape(draws) or not np.size(draws):
-            raise ValueError(f"draws must be shaped (B, {len(theta)}); got {np.shape(draws)}")
-        draws = parameters(draws, "draws", names, d=len(theta)).values
+    theta, draws = estimate_and_draws(model, theta, draws)
     fitted, empirical = model.chi(theta, u), None if Z is None else empirical_chi(Z, u)
     ends = None if draws is None else np.quantile(model.chi(draws, u), (low, high), axis=0)
 

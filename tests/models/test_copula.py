@@ -135,6 +135,14 @@ def test_hw_without_its_shared_variable_is_the_gaussian_copula():
     assert_allclose(HW().density([0, -0.6], *u.T), normal.pdf(z) / stats.norm.pdf(z).prod(axis=1), rtol=1e-3)
 
 
+@pytest.mark.parametrize("model", SCALE, ids=lambda model: model.name)
+def test_nothing_jumps_beside_the_diagonal(model):
+    theta = model.prior(20, 2)
+    assert_allclose(model.cdf(theta, 0.99, 0.99 + 1e-12), model.cdf(theta, 0.99, 0.99), atol=1e-7, rtol=0)
+    theta = theta[theta[:, 0] > 1] if model.name == "E2" else theta  # Its density peaks there for a small α.
+    assert_allclose(model.density(theta, 0.9, 0.9 + 1e-12), model.density(theta, 0.9, 0.9), rtol=1e-4)
+
+
 def test_unknown_eta_is_not_guessed():
     with pytest.warns(UserWarning, match="not known"):
         assert_array_equal(WeightedCopula(tail="W").eta([[2, 0.5, 0, 0], [2, -0.5, 0, 0]]), [1, np.nan])

@@ -1,12 +1,14 @@
 """The censored likelihood against its definition, and its maximum against the truth."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from pyneuralestimators.models.extremes.fitting import mle
 from pyneuralestimators.models.extremes.huserwadsworth import HW
-from pyneuralestimators.models.extremes.likelihood import mle
 from pyneuralestimators.models.extremes.pairs import empirical_chi
 from pyneuralestimators.models.extremes.paretoscale import E2, W
 from pyneuralestimators.models.extremes.quadrature import pieces
@@ -78,6 +80,28 @@ def test_a_sample_wholly_on_the_diagonal_has_a_finite_fit():
 def test_componentwise_fit_stays_within_its_bounds():
     fit = mle(W(bounds=[(1, 5), (-1, 0)]), W().simulate([3, 0.9], 0, m=500)[0], 0.7, "componentwise")
     assert fit.estimate[1] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:.*at a bound")
+def test_the_standard_error_of_a_gaussian_copula_is_that_for_ranks():
+    # It is (1 − ρ²)/√n (Klaassen and Wellner, 1997). With known margins it would be 22% smaller here.
+    fit = mle(HW(bounds={"delta": (0, 0.002)}), HW().simulate([0, 0.8], 0, m=300)[0])
+    assert fit.standard_errors[1] == pytest.approx((1 - fit.estimate[1] ** 2) / 300**0.5, rel=0.12)
+
+
+@pytest.mark.parametrize(("model", "theta", "rule"), [(W(), [2, -0.3], "componentwise"), (E2(), [1.5, 0.2], "joint")])
+def test_standard_errors_are_the_spread_of_repeated_fits(model, theta, rule):
+    fit = mle(model, model.simulate(theta, 0, m=600)[0], 0.6, rule)
+    repeats = [mle(model, Z, 0.6, rule).estimate for Z in model.simulate([fit.estimate] * 100, 1, m=600)]
+    assert_allclose(fit.standard_errors, np.std(repeats, axis=0), rtol=0.25)
+
+
+def test_an_estimate_at_a_bound_has_one_sided_draws_and_a_warning():
+    fit = pickle.loads(pickle.dumps(mle(W(bounds={"xi": (-1, 0)}), W().simulate([3, 0.3], 0, m=300)[0], 0.7)))
+    assert fit.at_bound.tolist() == [False, True]
+    with pytest.warns(UserWarning, match="estimate of xi is at a bound"):
+        assert (fit.standard_errors > 0).all()
+    assert fit.draws[:, 1].max() <= 0 and np.mean(fit.draws[:, 1] > -1e-6) == pytest.approx(0.5, abs=0.12)
 
 
 def test_empirical_chi_averages_tied_ranks():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,19 +12,18 @@ from numpy.typing import ArrayLike
 from ...data.arrays import numbers
 from ...data.bounds import read_bounds
 from ...data.tables import is_vector
-from ..base import Model, SampleSize, sample_sizes
+from ..base import Model, SampleSize, Seed, sample_sizes
 from .likelihood import CensoredLikelihood, Rule
-from .pairs import paired_probabilities, probabilities
+from .pairs import paired_probabilities, probabilities, uniform_ranks
 from .quadrature import TINY, Array, level_interpolation, log_hazard, solve
 
 Box = tuple[tuple[float, float], ...]
+Bounds = ArrayLike | Mapping[str, tuple[float, float]]
+Scale = Literal["ranks", "uniform", "model"]
 
 
 class Copula(Model, ABC):
     """An exchangeable bivariate copula, built from a pair (X₁, X₂) with a common margin F.
-
-    Every method takes ``theta`` as ``(K, d)`` and puts the K axis first in its result; one parameter vector ``(d,)``
-    drops that axis, except in ``simulate``. ``bounds`` replaces the box of the uniform prior.
 
     Subclasses work with one parameter vector ``p`` and flat arrays, on a scale T of their choice: an increasing
     function of X that neither overflows nor rounds to ties.
@@ -35,7 +34,7 @@ class Copula(Model, ABC):
     _search_box: Box  # Where the likelihood is searched: the domain less the edges at which no density exists.
     _starts = (0, 1)  # The parameter along which the likelihood may have several maxima, and the searches to make.
 
-    def __init__(self, bounds: Any = None) -> None:
+    def __init__(self, bounds: Bounds | None = None) -> None:
         if isinstance(bounds, Mapping):
             bounds = dict(zip(self.parameter_names, self._prior_box, strict=True)) | dict(bounds)
         pairs, _ = read_bounds(self._prior_box if bounds is None else bounds, self.parameter_names)
@@ -51,18 +50,31 @@ class Copula(Model, ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"
 
+    @overload
+    def simulate(self, theta: ArrayLike, rng: Seed = None, *, m: int, margins: Scale = "ranks") -> Array: ...
+    @overload
     def simulate(
-        self,
-        theta: ArrayLike,
-        rng: np.random.Generator | int | None = None,
-        m: SampleSize = (100, 1500),
-        margins: Literal["ranks", "uniform", "model"] = "ranks",
+        self, theta: ArrayLike, rng: Seed = None, m: SampleSize = (100, 1500), margins: Scale = "ranks"
+    ) -> Array | list[Array]: ...
+    def simulate(
+        self, theta: ArrayLike, rng: Seed = None, m: SampleSize = (100, 1500), margins: Scale = "ranks"
     ) -> Array | list[Array]:
-        """Draw one data set of pairs for each row of ``theta``.
+        """Draw one data set of pairs for each parameter vector.
 
-        The result is ``(K, m, 2)`` when ``m`` is a number, and a list of K arrays ``(m_k, 2)`` when it is an inclusive
-        range. ``margins`` is ``"ranks"`` for rank / (m + 1) within each data set, ``"uniform"`` for F(X), a sample
-        from the copula, or ``"model"`` for X itself.
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` counts as K = 1.
+            rng: A numpy generator, or a seed.
+            m: The number of pairs in a data set, or an inclusive range from which each draws its own.
+            margins: ``"ranks"`` for rank / (m + 1) within each data set, ``"uniform"`` for F(X), which is a sample from
+                the copula, or ``"model"`` for X itself.
+
+        Returns:
+            ``(K, m, 2)`` when ``m`` is a number, and a list of K arrays ``(m_k, 2)`` when it is a range.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().simulate([[3, 0.2], [1, -0.5]], rng=1, m=500).shape
+            (2, 500, 2)
         """
         if margins not in ("ranks", "uniform", "model"):
             raise ValueError(f"margins must be 'ranks', 'uniform' or 'model'; got {margins!r}")
@@ -82,17 +94,55 @@ class Copula(Model, ABC):
         return Z
 
     def chi(self, theta: ArrayLike, u: ArrayLike | None = None) -> Array:
-        """χ(u) = P(U₁ > u, U₂ > u) / (1 − u), shaped ``(K, len(u))``, or without ``u`` its limit χ, shaped ``(K,)``."""
+        """χ(u) = P(U₁ > u, U₂ > u) / (1 − u), the chance that one variable exceeds its u-quantile if the other does.
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+            u: Levels strictly between 0 and 1. Leave it out for the limit χ as u → 1.
+
+        Returns:
+            ``(K, *u.shape)``, or ``(K,)`` for the limit.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().chi([2, 0.5], [0.95]).round(4)
+            array([0.5462])
+        """
         if u is None:
             return self._each(theta, self._chi)
         return self._each(theta, self._chi_at, probabilities(u))
 
     def eta(self, theta: ArrayLike) -> Array:
-        """η, shaped ``(K,)``: P(U₁ > u, U₂ > u) is (1 − u)^(1/η) times a slowly varying factor."""
+        """The coefficient of tail dependence η: P(U₁ > u, U₂ > u) is (1 − u)^(1/η) times a slowly varying factor.
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+
+        Returns:
+            ``(K,)``. It is 1 where χ > 0, and ½ for independent variables.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().eta([[2, 0.5], [2, -1]])
+            array([1. , 0.5])
+        """
         return self._each(theta, self._eta)
 
     def marginal_cdf(self, theta: ArrayLike, x: ArrayLike) -> Array:
-        """F(x) on the model's own scale, shaped ``(K, *x.shape)``."""
+        """F(x), the distribution function of either variable on the scale of the model's construction.
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+            x: Values on that scale, of any shape.
+
+        Returns:
+            ``(K, *x.shape)``.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().marginal_cdf([2, 0.5], [0.4]).round(4)
+            array([0.4217])
+        """
         x = numbers(x, "x").astype(np.float64)
         if np.isnan(x).any():
             raise ValueError(f"x has NaN in {np.isnan(x).sum()} of {x.size} values")
@@ -106,7 +156,21 @@ class Copula(Model, ABC):
         return self._each(theta, cdf, x)
 
     def marginal_quantile(self, theta: ArrayLike, u: ArrayLike) -> Array:
-        """F⁻¹(u) on the model's own scale, shaped ``(K, *u.shape)``."""
+        """The copula C(u₁, u₂) = P(U₁ ≤ u₁, U₂ ≤ u₂).
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+            u1: Levels of the first variable, strictly between 0 and 1.
+            u2: Those of the second, which broadcast with ``u1``.
+
+        Returns:
+            ``(K, *shape)``, where ``shape`` is that of the levels.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().cdf([2, 0.5], [0.95], [0.9]).round(4)
+            array([0.8868])
+        """
         return self._each(theta, lambda p, u: self._to_model(p, self._quantile(p, u)), probabilities(u))
 
     def cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
@@ -119,7 +183,21 @@ class Copula(Model, ABC):
         return self._each(theta, cdf, *paired_probabilities(u1, u2))
 
     def conditional_cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
-        """∂C/∂u₁ = P(U₂ ≤ u₂ | U₁ = u₁), shaped as in ``cdf``."""
+        """∂C/∂u₁ = P(U₂ ≤ u₂ | U₁ = u₁).
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+            u1: Levels of the first variable, strictly between 0 and 1.
+            u2: Those of the second, which broadcast with ``u1``.
+
+        Returns:
+            ``(K, *shape)``, where ``shape`` is that of the levels.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().conditional_cdf([2, 0.5], [0.95], [0.9]).round(3)
+            array([0.456])
+        """
 
         def conditional(p: Array, u1: Array, u2: Array) -> Array:
             t1, log_f1 = self._locate(p, u1)
@@ -128,12 +206,42 @@ class Copula(Model, ABC):
         return self._each(theta, conditional, *paired_probabilities(u1, u2))
 
     def density(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
-        """The copula density c(u₁, u₂), shaped as in ``cdf``."""
+        """The copula density c(u₁, u₂).
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+            u1: Levels of the first variable, strictly between 0 and 1.
+            u2: Those of the second, which broadcast with ``u1``.
+
+        Returns:
+            ``(K, *shape)``, where ``shape`` is that of the levels.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().density([2, 0.5], [0.95], [0.9]).round(3)
+            array([3.627])
+        """
         return np.exp(self._each(theta, self._log_copula, *paired_probabilities(u1, u2)))
 
     def loglikelihood(self, theta: ArrayLike, Z: ArrayLike, tau: float = 0.0, rule: Rule = "joint") -> Array:
-        """The log-likelihood ``(K,)`` of the ranks of ``Z`` ``(n, 2)``, censored at ``tau`` as in :func:`mle`."""
-        return self._each(theta, CensoredLikelihood(self, Z, tau, rule))
+        """The censored log-likelihood of the ranks of one data set, which ``mle`` maximises.
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+            Z: The pairs, as an ``(n, 2)`` array or table in any units.
+            tau: The censoring level, or 0 for none.
+            rule: ``"joint"`` or ``"componentwise"``, as in ``mle``.
+
+        Returns:
+            ``(K,)``.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> Z = models.W().simulate([3, 0.5], rng=1, m=500)[0]
+            >>> int(models.W().loglikelihood([[3, -1], [3, 0.5]], Z, tau=0.7).argmax())
+            1
+        """
+        return self._each(theta, CensoredLikelihood(self, uniform_ranks(Z), tau, rule))
 
     def _arguments(self) -> list[str]:
         return [] if self.bounds == self._prior_box else [f"bounds={self.bounds}"]
@@ -208,6 +316,14 @@ class Copula(Model, ABC):
     def _chi_at(self, p: Array, u: Array) -> Array:
         t = self._quantile(p, u)
         return np.clip(self._survivor(p, t, t) / (1 - u), 0, 1)
+
+    def _both_exceed(self, p: Array, first: Array, second: Array) -> Array:
+        """The chance that both variables exceed levels which they exceed singly with these chances, from 0 to 1."""
+        chances = np.array([first.ravel(), second.ravel()])
+        t = self._quantile(p, 1 - np.clip(chances.ravel(), 1e-12, 1 - 1e-12))
+        joint = self._survivor(p, *t.reshape(2, -1))
+        lowest = chances.min(axis=0) - (1 - chances.max(axis=0))
+        return np.clip(joint, np.maximum(lowest, 0), chances.min(axis=0)).reshape(first.shape)
 
     def _log_copula(self, p: Array, u1: Array, u2: Array) -> Array:
         (t1, log_f1), (t2, log_f2) = self._locate(p, u1), self._locate(p, u2)

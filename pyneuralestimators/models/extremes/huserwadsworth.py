@@ -60,6 +60,10 @@ class HW(Copula):
     asymptotically dependent when δ > ½; otherwise η = max((1 + ω)/2, δ/(1 − δ)). The priors are δ ~ U(0, 1) and
     ω ~ U(−1, 1).
 
+    Args:
+        bounds: The ranges of the uniform priors, to which ``mle`` also keeps. Give ``(d, 2)`` pairs (lower, upper), or
+            a dict from the names of those that are to change.
+
     Examples:
         >>> HW().chi([[0.7, 0.5], [0.3, 0.5]], [0.95]).round(4)
         array([[0.7972],

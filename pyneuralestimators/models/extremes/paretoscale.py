@@ -77,8 +77,11 @@ class _ParetoScale(Copula):
 
     def _rule(self, p: Array, e: Array, n: int, other: Array | None = None) -> tuple[Array, Array, Array]:
         """Nodes s, their gaps ρ, and weights for ∫ · exp(−e − s) ds. A small ``other`` gap adds structure near 0."""
-        xi = _shape(p)
-        scale = e if other is None else np.minimum(e, np.where(other > 0, other / _slope(xi, e), 1))
+        xi, scale = _shape(p), e
+        if other is not None:
+            # Below s, an integrand has a share of at most s^(2α − 1). Nodes spent on less are missed elsewhere.
+            negligible = 1e-8 ** (1 / max(2 * p[0] - 1, 0.1))
+            scale = np.minimum(e, np.where(other > 0, np.maximum(other / _slope(xi, e), negligible), 1))
         s, weights = exponential_rule(scale, round(n * max(1, p[0] / 15, abs(xi) / 2) ** 0.5), p[0])
         return s, np.clip(_gap(xi, e[:, None], s), TINY, 1e150), weights * np.exp(-e)[:, None]
 
@@ -100,6 +103,10 @@ class W(_ParetoScale):
 
     R ~ GPD(1, ξ) and V ~ Beta(α, α) are independent. The pair is asymptotically dependent when ξ > 0; otherwise
     η = 1/(1 − ξ). The priors are α ~ U(0.2, 15) and ξ ~ U(−2, 1).
+
+    Args:
+        bounds: The ranges of the uniform priors, to which ``mle`` also keeps. Give ``(d, 2)`` pairs (lower, upper), or
+            a dict from the names of those that are to change.
 
     Examples:
         >>> model = W()
@@ -154,11 +161,15 @@ class W(_ParetoScale):
 
 
 class E2(_ParetoScale):
-    """Model 2 of Engelke et al. (2019): X = R (V₁, V₂). This definition was not checked against the paper.
+    """Model 2 of Engelke et al. (2019): X = R (V₁, V₂).
 
     R ~ GPD(1, ξ) and V₁, V₂ ~ Beta(α, α) are independent. The pair is asymptotically dependent when ξ > 0; otherwise
     η = (1 − ξα)/(1 − 2ξα). The density is infinite on the diagonal when α ≤ ½. The priors are α ~ U(0.2, 15) and
     ξ ~ U(−2, 1).
+
+    Args:
+        bounds: The ranges of the uniform priors, to which ``mle`` also keeps. Give ``(d, 2)`` pairs (lower, upper), or
+            a dict from the names of those that are to change.
 
     Examples:
         >>> E2().eta([[2, 0.5], [2, -0.5]]).round(4)

@@ -53,11 +53,15 @@ def _integrals(
 
 
 class E1(Copula):
-    """Model 1 of Engelke et al. (2019). This definition was not checked against the paper.
+    """Model 1 of Engelke et al. (2019).
 
     X = R (V, 1 − V) / ν(V, 1 − V), where ν(a, b) = μ max(a, b) + (1 − μ) min(a, b), P(R > r) = exp(−r^β) and
     V ~ Beta(α, α). When μ > 1, χ = 2(μ − 1)/(2μ − 1); otherwise χ = 0 and η = μ^β. β = 0 is read as its limit,
     complete dependence. The priors are α ~ U(0.2, 15), β ~ U(0, 15) and μ ~ U(0.5, 4).
+
+    Args:
+        bounds: The ranges of the uniform priors, to which ``mle`` also keeps. Give ``(d, 2)`` pairs (lower, upper), or
+            a dict from the names of those that are to change.
 
     Examples:
         >>> E1().chi([[2, 1, 2], [2, 2, 0.75]]).round(4)

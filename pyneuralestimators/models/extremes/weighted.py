@@ -16,7 +16,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import expit, logit
 
 from .components import Body, Frank, Gaussian, Joe, Logistic, ModelTail, Tail
-from .copula import Copula
+from .copula import Bounds, Copula
 from .huserwadsworth import HW
 from .paretoscale import E2, W
 from .quadrature import TINY, Array, pieces
@@ -50,7 +50,7 @@ def _cumulative(y: Array) -> Array:
     return trapezium - np.minimum(step**2 / 12 * (np.gradient(y, step) - y[0]), trapezium / 2)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=8)  # Enough for a parameter vector and a step in each parameter.
 def _tabulate(model: WeightedCopula, parameters: tuple[float, ...]) -> _Table:
     g = np.linspace(0, 3.9, model._resolution[0])
     z = 1.5 * np.sinh(g * g / (g + 0.7)) + 1e-4
@@ -71,9 +71,14 @@ class WeightedCopula(Copula):
 
         c*(s, t) = [π c_tail(s, t) + (1 − π) c_body(s, t)] / K,    π = (st)^γ,    γ = exp(κ).
 
-    ``body`` is ``"gaussian"`` or ``"frank"``. ``tail`` is ``"logistic"``, ``"joe"``, or one of ``W``, ``HW``, ``E1``
-    and ``E2``, by name or as an instance, whose prior it then takes. The parameters are the tail's, the body's, and
-    κ ~ U(−3.51, 1.95).
+    The parameters are the tail's, then the body's, and then κ, whose prior is U(−3.51, 1.95).
+
+    Args:
+        body: The copula that has most weight at small values, ``"gaussian"`` or ``"frank"``.
+        tail: The copula that has most weight at large values. It is ``"logistic"``, ``"joe"``, or one of ``W``, ``HW``,
+            ``E1`` and ``E2``, by name or as an instance, whose prior it then takes.
+        bounds: The ranges of the uniform priors, to which ``mle`` also keeps. Give ``(d, 2)`` pairs (lower, upper), or
+            a dict from the names of those that are to change.
 
     Examples:
         >>> WeightedCopula().parameter_names
@@ -85,9 +90,7 @@ class WeightedCopula(Copula):
 
     _starts = (-1, 3)
 
-    def __init__(
-        self, body: str = "gaussian", tail: str | Copula = "logistic", bounds: ArrayLike | None = None
-    ) -> None:
+    def __init__(self, body: str = "gaussian", tail: str | Copula = "logistic", bounds: Bounds | None = None) -> None:
         if not isinstance(body, str) or body not in _BODIES:
             raise ValueError(f"body must be one of {list(_BODIES)}; got {body!r}")
         if not (tail in _TAILS if isinstance(tail, str) else isinstance(tail, W | HW | E1 | E2)):
@@ -104,7 +107,19 @@ class WeightedCopula(Copula):
         super().__init__(bounds)
 
     def eta(self, theta: ArrayLike) -> Array:
-        """η, shaped ``(K,)``: 1 where χ > 0, and NaN, with a warning, elsewhere, as no result is known there."""
+        """The coefficient of tail dependence η.
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+
+        Returns:
+            ``(K,)``. It is 1 where χ > 0. Elsewhere no result is known, so it is NaN, with a warning.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.WeightedCopula().eta([[0, 0.5, 0]])
+            array([1.])
+        """
         eta = super().eta(theta)
         if np.isnan(eta).any():
             warnings.warn(
