@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..models.extremes.pairs import Pairs
 from .canvas import Canvas, colour, literal
@@ -58,9 +58,21 @@ def plotreturncurves(curves: pd.DataFrame, Z: ArrayLike | None = None, *, ax: Ax
         x, y = data.T
         dots = panel.scatter(x, y, 5, "0.6", linewidths=0, zorder=0.5, rasterized=len(x) > 2000, gid="data")
         key.append((dots, "Data"))
+    if canvas.own:
+        _trim(panel, curves["estimate"].to_numpy() if data is None else np.vstack([curves["estimate"], data]))
     canvas.label(*map(literal, names or ("First variable", "Second variable")))
     canvas.legend(key)
     return canvas.figure
+
+
+def _trim(panel: Axes, points: NDArray) -> None:
+    """A very wide band runs off the panel, so that it does not squeeze the curves and the data into a corner."""
+    low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
+    start, end = low - 0.05 * (high - low), high + (high - low)
+    if panel.get_xlim()[1] > end[0]:
+        panel.set_xlim(start[0], end[0])
+    if panel.get_ylim()[1] > end[1]:
+        panel.set_ylim(start[1], end[1])
 
 
 def _draw(panel: Axes, curve: pd.DataFrame, color: str) -> Line2D:

@@ -88,9 +88,15 @@ def test_a_band_is_where_the_interval_holds_the_probability_of_the_curve():
     Z.iloc[:30, 1] = np.nan
     margins, draws = ParetoMargins(Z), np.random.default_rng(1).normal(THETA, 0.04, (20, 2))
     curves = returncurves(HW(), THETA, margins, 0.005, draws=draws)
-    for edge in ("lower", "upper"):
-        assert_allclose(jointexceedance(HW(), THETA, margins, curves[edge], draws=draws)[edge][12:], 0.005, rtol=0.03)
-    assert_allclose(jointexceedance(HW(), THETA, margins, curves["empirical"]).empirical, 0.005, atol=1 / 1970)
+
+    def at(part):
+        levels = curves[part].mask(curves[part] == Z.min(), -np.inf)  # An end of a curve leaves one variable free.
+        return jointexceedance(HW(), THETA, margins, levels, draws=draws)
+
+    assert_allclose([at("lower").lower, at("upper").upper], 0.005, rtol=0.03)
+    assert_allclose(at("empirical").empirical, 0.005, atol=1 / 1970)
+    with pytest.raises(ValueError, match="no return curve for the probability"):
+        returncurves(HW(), THETA, margins, 0.7)
 
 
 def test_labels_are_matched_and_kept():
@@ -114,6 +120,7 @@ def test_labels_are_matched_and_kept():
         (lambda: jointexceedance(E2(), mle(W(), DATA, 0.9), MARGINS, [1, 1]), r"a fit of W\(\)"),
         (lambda: jointexceedance(HW(), THETA, MARGINS, [1, np.nan]), "no NaN"),
         (lambda: jointexceedance(HW(), THETA, MARGINS, {"wave": 1, "wind": 1}), "wind"),
+        (lambda: jointexceedance(HW(), THETA, MARGINS, DATA[:2].T), "transpose it"),
         (lambda: returncurves(HW(), THETA, MARGINS, 100), "strictly between 0 and 1"),
         (lambda: returncurves(HW(), THETA, MARGINS, period=100), "both period and per_year"),
         (lambda: returncurves(HW(), THETA, MARGINS, 0.1, per_year=3), "either probability"),

@@ -37,6 +37,12 @@ def test_curves_bands_and_data_are_where_the_table_says():
     assert (ax.get_xlabel(), ax.get_ylabel()) == (r"\$ lost \$", "_rain")
 
 
+def test_a_very_wide_band_leaves_room_for_the_data():
+    curves = models.returncurves(MODEL, THETA, models.ParetoMargins(DATA, 0.975), 1e-5, draws=[THETA])
+    (ax,) = ne.plotreturncurves(curves, DATA).axes
+    assert (DATA.max() < ax.viewLim.max).all() and (curves["upper"].max() > ax.viewLim.max).all()
+
+
 def test_a_bare_curve_on_the_users_axes_and_bad_input():
     curves = models.returncurves(MODEL, THETA, models.ParetoMargins(DATA.to_numpy()), 1e-4)
     figure, ax = plt.subplots()

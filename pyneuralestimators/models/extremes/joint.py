@@ -99,7 +99,7 @@ def returncurves(
     """Return curves. Each joins the pairs of levels that are both exceeded with one given probability.
 
     A curve's two ends are the return levels of each variable alone. The interval for a point, and its empirical
-    counterpart, lie on the line to that point from just below the smallest value of both variables.
+    counterpart, lie on the line to that point from the smallest value of both variables.
 
     Args:
         model: A copula model, such as ``HW()``.
@@ -129,9 +129,10 @@ def returncurves(
     theta, draws = _read(model, theta, draws, margins)
     ends = checks.levels(probs, 2)
     key, labels, chances = _rarities(probability, period, per_year)
+    _check_room(model, theta, margins, chances)
 
     curves = _in_units(_copula_curves(model, theta, chances), margins._margins)
-    origin = np.array([m.body[0] - 0.02 * (m.threshold - m.body[0]) for m in margins._margins])
+    origin = np.array([margin.body[0] for margin in margins._margins])
     rays = curves - origin
     columns = {"estimate": curves}
     if draws is not None:
@@ -193,6 +194,16 @@ def _rarities(
     return key, labels, chances
 
 
+def _check_room(model: Copula, p: Array, margins: ParetoMargins, chances: Array) -> None:
+    """No levels are exceeded together more often than the smallest values are."""
+    most = model._both_exceed(p, *(margin.survivor(margin.body[:1]) for margin in margins._margins)).item()
+    if chances.max() > 0.99 * most:
+        raise ValueError(
+            f"there is no return curve for the probability {chances.max():g}, as even the smallest values of the two "
+            f"variables are exceeded together with the probability {most:.3g}"
+        )
+
+
 def _copula_curves(model: Copula, p: Array, chances: Array) -> Array:
     """The chance that each variable alone exceeds the points of each curve, ``(P, 41, 2)``."""
 
@@ -208,21 +219,28 @@ def _copula_curves(model: Copula, p: Array, chances: Array) -> Array:
 
 
 def _in_units(chances: Array, both: Sequence[Margin]) -> Array:
-    return np.stack([margin.level(chances[..., j]) for j, margin in enumerate(both)], axis=-1)
+    """Curves ``(P, 41, 2)`` in the units of the data.
+
+    Several points may fall on the smallest value of one variable, as on dry days. They all become the end of the curve.
+    """
+    x, y = (margin.level(chances[..., j]) for j, margin in enumerate(both))
+    smallest_x, smallest_y = (margin.body[0] for margin in both)
+    return np.stack([np.where(y == smallest_y, x[:, -1:], x), np.where(x == smallest_x, y[:, :1], y)], axis=-1)
 
 
 def _crossings(rays: Array, curve: Array) -> Array:
     """The multiple of each ray ``(N, 2)`` at which it meets a curve ``(M, 2)``, both measured from the origin."""
-    # The curve goes on level to the axes. Along a straight piece, x/(x + y) and 1/(x + y) are linear in one another.
-    x, y = np.vstack([[0, curve[0, 1]], curve, [curve[-1, 0], 0]]).T
-    ray_x, ray_y = rays.T
-    x, y, ray_x, ray_y = x / ray_x.max(), y / ray_y.max(), ray_x / ray_x.max(), ray_y / ray_y.max()
-    direction = np.maximum.accumulate(x / (x + y))
-    return 1 / (np.interp(ray_x / (ray_x + ray_y), direction, 1 / (x + y)) * (ray_x + ray_y))
+    unit = rays.max(axis=0)
+    rays, curve = rays / unit, curve / unit
+    ray_sums, sums = rays.sum(axis=1), curve.sum(axis=1) + 1e-12
+    # Along a straight piece of the curve, x/(x + y) and 1/(x + y) are linear in one another.
+    direction = np.maximum.accumulate(curve[:, 0] / sums)
+    return 1 / (np.interp(rays[:, 0] / ray_sums, direction, 1 / sums) * ray_sums)
 
 
 def _empirical(rays: Array, observed: Array, chance: float) -> Array:
     """The multiple of each ray beyond which that share of the pairs lies, both measured from the origin."""
     if chance * (len(observed) + 1) < 1:
         return np.full(len(rays), np.nan)
-    return np.array([np.quantile((observed / ray).min(axis=1), 1 - chance, method="weibull") for ray in rays])
+    reaches = ((observed[:, ray > 0] / ray[ray > 0]).min(axis=1) for ray in rays)  # An end leaves one variable free.
+    return np.array([np.quantile(reach, 1 - chance, method="weibull") for reach in reaches])

@@ -46,6 +46,8 @@ class Pairs:
 
     def order(self, names: tuple[str, ...] | None) -> list[int]:
         """Where each of ``names`` is among the columns. Columns with no names are taken as they stand."""
+        if names and any(set(map(str, index[:3])) == set(names) for index in self.row_labels):
+            raise ValueError(f"{self.argument} has the variables {names} along its rows; transpose it")
         if self.names is None:
             return [0, 1]
         if names is None:
