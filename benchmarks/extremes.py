@@ -201,7 +201,7 @@ def holds(draws: Any, truth: Any) -> Any:
     return (lower <= truth) & (upper >= truth)
 
 
-def coverage_row(name: str, label: str, draws_for: Any, repeats: int = 60) -> None:
+def coverage_row(name: str, label: str, draws_for: Any, repeats: int = 100) -> None:
     warnings.filterwarnings("ignore", ".*(at a bound|end point)")
     rng, model = np.random.default_rng([7, *name.encode()]), MODELS[name]
     hits = [covered(model, theta, draws_for, rng) for theta in model.prior(repeats, rng)]
@@ -224,7 +224,7 @@ def neural_coverage() -> None:
 
 
 def units() -> None:
-    """Coverage of 95% intervals on 60 data sets a row, with θ from the prior and n = 1000."""
+    """Coverage of 95% intervals on 100 data sets a row, with θ from the prior and n = 1000."""
     header("Model", "Draws", "θ", f"Joint exceedances of {CHANCES}", "With the margins taken as known")
     for name in MODELS:
         likelihood_coverage(name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..data.graphs import SpatialGraph
 from ..data.tables import parameters
 
 SampleSize = int | tuple[int, int]
@@ -39,7 +40,7 @@ class Model:
         lower, upper = np.reshape(self.bounds, (-1, 2)).T
         return np.random.default_rng(rng).uniform(lower, upper, size=(K, len(lower)))
 
-    def simulate(self, theta: ArrayLike, rng: Seed = None, m: SampleSize = 1) -> NDArray | list[NDArray]:
+    def simulate(self, theta: ArrayLike, rng: Seed = None, m: SampleSize = 1) -> NDArray | list[NDArray] | SpatialGraph:
         """Draw one data set for each parameter vector. ``train`` takes this method as its ``simulator``.
 
         Args:
@@ -48,7 +49,7 @@ class Model:
             m: The number of replicates in a data set, or an inclusive range from which each draws its own.
 
         Returns:
-            ``(K, m, *replicate)``, or a list of K data sets if ``m`` is a range.
+            ``(K, m, *replicate)``, or a list of K data sets if ``m`` is a range. At given sites, a ``SpatialGraph``.
 
         Examples:
             >>> from pyneuralestimators import models

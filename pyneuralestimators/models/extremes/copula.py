@@ -23,12 +23,18 @@ Scale = Literal["ranks", "uniform", "model"]
 
 
 class Copula(Model, ABC):
-    """An exchangeable bivariate copula, built from a pair (X₁, X₂) with a common margin F.
+    """An exchangeable bivariate copula: that of a pair (X₁, X₂) with a common margin F.
 
-    Subclasses work with one parameter vector ``p`` and flat arrays, on a scale T of their choice: an increasing
-    function of X that neither overflows nor rounds to ties.
+    ``W``, ``HW``, ``E1``, ``E2`` and ``WeightedCopula`` all have its methods. Below, Uⱼ = F(Xⱼ).
+
+    Examples:
+        >>> from pyneuralestimators import models
+        >>> isinstance(models.W(), Copula)
+        True
     """
 
+    # Subclasses work with one parameter vector p and flat arrays, on a scale T of their choice: an increasing function
+    # of X that neither overflows nor rounds to ties.
     _prior_box: Box
     _domain: Box  # The closed ranges on which the model is defined and can be computed.
     _search_box: Box  # Where the likelihood is searched: the domain less the edges at which no density exists.
