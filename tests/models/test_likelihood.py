@@ -89,10 +89,12 @@ def test_the_standard_error_of_a_gaussian_copula_is_that_for_ranks():
     assert fit.standard_errors[1] == pytest.approx((1 - fit.estimate[1] ** 2) / 300**0.5, rel=0.12)
 
 
-@pytest.mark.parametrize(("model", "theta", "rule"), [(W(), [2, -0.3], "componentwise"), (E2(), [1.5, 0.2], "joint")])
-def test_standard_errors_are_the_spread_of_repeated_fits(model, theta, rule):
-    fit = mle(model, model.simulate(theta, 0, m=600)[0], 0.6, rule)
-    repeats = [mle(model, Z, 0.6, rule).estimate for Z in model.simulate([fit.estimate] * 100, 1, m=600)]
+@pytest.mark.parametrize(
+    ("model", "theta", "rule", "m"), [(W(), [2, -0.3], "componentwise", 2000), (E2(), [1.5, 0.2], "joint", 600)]
+)
+def test_standard_errors_are_the_spread_of_repeated_fits(model, theta, rule, m):
+    fit = mle(model, model.simulate(theta, 0, m=m)[0], 0.6, rule)
+    repeats = [mle(model, Z, 0.6, rule).estimate for Z in model.simulate([fit.estimate] * 100, 1, m=m)]
     assert_allclose(fit.standard_errors, np.std(repeats, axis=0), rtol=0.25)
 
 
@@ -101,7 +103,18 @@ def test_an_estimate_at_a_bound_has_one_sided_draws_and_a_warning():
     assert fit.at_bound.tolist() == [False, True]
     with pytest.warns(UserWarning, match="estimate of xi is at a bound"):
         assert (fit.standard_errors > 0).all()
-    assert fit.draws[:, 1].max() <= 0 and np.mean(fit.draws[:, 1] > -1e-6) == pytest.approx(0.5, abs=0.12)
+    assert np.median(fit.draws[:, 1]) > -0.25 and -0.02 < fit.draws[:, 1].max() <= 0
+
+
+@pytest.mark.filterwarnings("ignore:.*at a bound")
+def test_draws_follow_a_curved_ridge():
+    model = HW()
+    Z = model.simulate([0.25, 0.5], 3, m=500)[0]
+    fit = mle(model, Z, 0.8)
+    grid = np.stack(np.meshgrid(np.linspace(0.01, 0.7, 24), np.linspace(-0.95, 0.95, 24)), axis=-1).reshape(-1, 2)
+    plausible = grid[model.loglikelihood(grid, Z, 0.8) > fit.loglikelihood - 1]
+    assert (fit.draws.min(axis=0) <= plausible).all() and (plausible <= fit.draws.max(axis=0)).all()
+    assert np.mean(model.loglikelihood(fit.draws, Z, 0.8) > fit.loglikelihood - 6) > 0.95
 
 
 def test_empirical_chi_averages_tied_ranks():

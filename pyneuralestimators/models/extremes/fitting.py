@@ -55,7 +55,7 @@ class LikelihoodFit:
 
     @cached_property
     def draws(self) -> Array:
-        """Parameter vectors ``(200, d)`` that show the uncertainty of the estimate. They stay within the bounds."""
+        """Parameter vectors ``(200, d)`` within the bounds, in proportion to the likelihood adjusted for ranks."""
         if self.at_bound.any():
             names = " and ".join(np.compress(self.at_bound, self.model.parameter_names))
             checks.warn(
