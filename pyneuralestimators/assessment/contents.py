@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
+
+
+class HasEstimates(Protocol):
+    """An ``Assessment``, for the modules that it is built on."""
+
+    @property
+    def estimates(self) -> pd.DataFrame: ...
+
+
+AssessmentOrTable: TypeAlias = HasEstimates | pd.DataFrame
 
 
 def table_of(assessment: Any, function: str = "this function") -> pd.DataFrame:

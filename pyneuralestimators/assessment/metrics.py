@@ -7,23 +7,40 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from .. import checks
-from .contents import is_of_classifier, table_of
+from ..data.aliases import Array
+from .contents import AssessmentOrTable, is_of_classifier, table_of
 
 
 def risk(
-    assessment: Any,
-    loss: Callable[[Any, Any], Any] = lambda estimate, truth: abs(estimate - truth),
+    assessment: AssessmentOrTable,
+    loss: Callable[[Array, Array], ArrayLike] = lambda estimate, truth: abs(estimate - truth),
     average_over_parameters: bool = False,
     average_over_sample_sizes: bool = True,
 ) -> pd.DataFrame:
-    """The mean of ``loss(estimate, truth)``, by default the absolute error, for each estimator and parameter.
+    """The average loss of the estimates, ``(1 / K) Σ loss(θ̂ₖ, θₖ)`` over the K data sets.
+
+    If the true values θₖ came from the prior, this estimates the Bayes risk, which training minimises.
+
+    Args:
+        assessment: The result of ``assess``, or its table ``estimates``, or some rows of that table.
+        loss: A function of two arrays of one length, the estimates and the true values, that gives the loss of each
+            entry. By default it is the absolute error.
+        average_over_parameters: Give one figure for all the parameters together, and not a row for each.
+        average_over_sample_sizes: With ``False``, each number of replicates m has a row of its own.
+
+    Returns:
+        A table with the column ``risk``, and a row for each estimator and parameter.
 
     Examples:
-        >>> risk(pd.DataFrame({"parameter": "a", "estimate": [1.0, 4.0], "truth": 2.0}))
+        >>> import pandas as pd
+        >>> import pyneuralestimators as ne
+        >>> table = pd.DataFrame({"parameter": "mu", "estimate": [1.0, 9.0], "truth": 2.0})
+        >>> ne.risk(table)
           parameter  risk
-        0         a   1.5
+        0        mu   4.0
     """
     table = point_estimates(assessment)
     values = {"risk": loss(table["estimate"].to_numpy(), table["truth"].to_numpy())}
@@ -31,27 +48,83 @@ def risk(
 
 
 def bias(
-    assessment: Any, average_over_parameters: bool = False, average_over_sample_sizes: bool = True
+    assessment: AssessmentOrTable, average_over_parameters: bool = False, average_over_sample_sizes: bool = True
 ) -> pd.DataFrame:
-    """The mean of the estimate minus the truth."""
+    """The average of the estimate minus the truth, ``(1 / K) Σ (θ̂ₖ − θₖ)`` over the K data sets.
+
+    Args:
+        assessment: The result of ``assess``, or its table ``estimates``, or some rows of that table.
+        average_over_parameters: Give one figure for all the parameters together, and not a row for each.
+        average_over_sample_sizes: With ``False``, each number of replicates m has a row of its own.
+
+    Returns:
+        A table with the column ``bias``, and a row for each estimator and parameter.
+
+    Examples:
+        >>> import pandas as pd
+        >>> import pyneuralestimators as ne
+        >>> table = pd.DataFrame({"parameter": "mu", "estimate": [1.0, 9.0], "truth": 2.0})
+        >>> ne.bias(table)
+          parameter  bias
+        0        mu   3.0
+    """
     table = risk(assessment, np.subtract, average_over_parameters, average_over_sample_sizes)
     return table.rename(columns={"risk": "bias"})
 
 
 def rmse(
-    assessment: Any, average_over_parameters: bool = False, average_over_sample_sizes: bool = True
+    assessment: AssessmentOrTable, average_over_parameters: bool = False, average_over_sample_sizes: bool = True
 ) -> pd.DataFrame:
-    """The root of the mean squared error."""
+    """The root mean squared error, ``√((1 / K) Σ (θ̂ₖ − θₖ)²)`` over the K data sets.
+
+    Args:
+        assessment: The result of ``assess``, or its table ``estimates``, or some rows of that table.
+        average_over_parameters: Give one figure for all the parameters together, and not a row for each.
+        average_over_sample_sizes: With ``False``, each number of replicates m has a row of its own.
+
+    Returns:
+        A table with the column ``rmse``, and a row for each estimator and parameter.
+
+    Examples:
+        >>> import pandas as pd
+        >>> import pyneuralestimators as ne
+        >>> table = pd.DataFrame({"parameter": "mu", "estimate": [1.0, 9.0], "truth": 2.0})
+        >>> ne.rmse(table)
+          parameter  rmse
+        0        mu   5.0
+    """
     table = risk(assessment, lambda x, y: (x - y) ** 2, average_over_parameters, average_over_sample_sizes)
     return table.assign(rmse=np.sqrt(table.pop("risk")))
 
 
 def coverage(
-    assessment: Any, probs: Any = None, average_over_parameters: bool = False, average_over_sample_sizes: bool = True
+    assessment: AssessmentOrTable,
+    probs: ArrayLike | None = None,
+    average_over_parameters: bool = False,
+    average_over_sample_sizes: bool = True,
 ) -> pd.DataFrame:
-    """The shares of true values within, below and above their intervals, and the intervals' mean length.
+    """How often the intervals hold the true value, and how long they are.
 
-    ``probs`` picks the interval from posterior draws (95% by default) or among quantiles (the outer ones).
+    Args:
+        assessment: The result of ``assess`` for an estimator that has intervals, quantiles or draws. Its table
+            ``estimates`` will do for intervals and quantiles.
+        probs: The levels of the two ends of the interval. By default the interval is the one that was assessed; or else
+            that between the outer quantiles, or the central 95% of posterior draws.
+        average_over_parameters: Give one figure for all the parameters together, and not a row for each.
+        average_over_sample_sizes: With ``False``, each number of replicates m has a row of its own.
+
+    Returns:
+        A table with a row for each estimator and parameter. The columns ``coverage``, ``below_lower`` and
+        ``above_upper`` are the shares of true values within, below and above their intervals, and ``length`` is the
+        mean length.
+
+    Examples:
+        >>> import pandas as pd
+        >>> import pyneuralestimators as ne
+        >>> table = pd.DataFrame({"parameter": "mu", "lower": [0.0, 3.0], "upper": [4.0, 5.0], "truth": 2.0, "α": 0.1})
+        >>> ne.coverage(table)
+          parameter  coverage  below_lower  above_upper  length
+        0        mu       0.5          0.5          0.0     3.0
     """
     table = intervals(assessment, probs)
     below, above = table["truth"] < table["lower"], table["truth"] > table["upper"]
@@ -65,17 +138,70 @@ def coverage(
 
 
 def intervalscore(
-    assessment: Any, probs: Any = None, average_over_parameters: bool = False, average_over_sample_sizes: bool = True
+    assessment: AssessmentOrTable,
+    probs: ArrayLike | None = None,
+    average_over_parameters: bool = False,
+    average_over_sample_sizes: bool = True,
 ) -> pd.DataFrame:
-    """The mean of ``(u − l) + (2 / α) · (the distance from the truth to [l, u])``, for intervals of level 1 − α."""
+    """The mean interval score, which is low for intervals that are short and seldom miss.
+
+    An interval from l to u of level 1 − α has the score ``(u − l) + (2 / α) · max(l − θ, θ − u, 0)``, where θ is the
+    true value. The posterior quantiles at α / 2 and 1 − α / 2 give the lowest expected score.
+
+    Args:
+        assessment: The result of ``assess`` for an estimator that has intervals, quantiles or draws. Its table
+            ``estimates`` will do for intervals and quantiles.
+        probs: The levels of the two ends of the interval. By default the interval is the one that was assessed; or else
+            that between the outer quantiles, or the central 95% of posterior draws.
+        average_over_parameters: Give one figure for all the parameters together, and not a row for each.
+        average_over_sample_sizes: With ``False``, each number of replicates m has a row of its own.
+
+    Returns:
+        A table with the column ``interval_score``, and a row for each estimator and parameter.
+
+    Examples:
+        >>> import pandas as pd
+        >>> import pyneuralestimators as ne
+        >>> table = pd.DataFrame({"parameter": "mu", "lower": [0.0, 3.0], "upper": [4.0, 5.0], "truth": 2.0, "α": 0.1})
+        >>> ne.intervalscore(table)  # The mean of 4 and 2 + 20 × 1.
+          parameter  interval_score
+        0        mu            13.0
+    """
     table = intervals(assessment, probs)
     miss = (table["lower"] - table["truth"]).clip(lower=0) + (table["truth"] - table["upper"]).clip(lower=0)
     values = {"interval_score": table["upper"] - table["lower"] + 2 / table["α"] * miss}
     return _average(table, values, average_over_parameters, average_over_sample_sizes)
 
 
-def confusion(assessment: Any) -> pd.DataFrame:
-    """A classifier's choices: a row for each true model, with the share of its data sets given to each model."""
+def confusion(assessment: AssessmentOrTable) -> pd.DataFrame:
+    """How often a classifier chooses each model, for data from each model.
+
+    The chosen model is the one with the highest probability.
+
+    Args:
+        assessment: The result of ``assess`` for a ``ModelClassifier`` of M models, or its table ``estimates``.
+
+    Returns:
+        An M × M table with a row for each true model and a column for each chosen model. A row holds shares that sum to
+        one, or NaN if no data set came from that model. Named classifiers have M rows each.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.integers(2, size=K)
+        >>> def simulator(labels, rng):
+        ...     return rng.normal(0, 1 + labels.reshape(-1, 1), (len(labels), 20))
+        >>> estimator = ne.ModelClassifier(ne.nn.mlp(), models=["narrow", "wide"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> rng = np.random.default_rng(2)
+        >>> theta = sampler(100, rng)
+        >>> Z = simulator(theta, rng)
+        >>> shares = ne.confusion(ne.assess(estimator, theta, Z, verbose=False))
+        >>> list(shares.columns), shares.sum(axis=1).round(6).tolist()
+        (['narrow', 'wide'], [1.0, 1.0])
+    """
     table = table_of(assessment)
     if not is_of_classifier(assessment):
         raise TypeError("confusion takes the assessment of a ModelClassifier")

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
+from ..data.aliases import AnyData, Seed, Table
 from ..data.collection import Collection
 from ..data.dimensions import Geometry
 from ..data.graphs import for_user
 from ..data.read import Data, read
 from ..data.single import renamed
 from ..data.tables import Given, column_names, default_names, vector
+from ..estimators import Ensemble, Estimator
 from ..estimators.base import Columns, Trial
 from ..evaluation import Call, Evaluator, Options, check_options
 from ..interop.inference import assess_tables, draws_posterior, is_network, kind_of, upstream_options
 from .metrics import summary
 
 TABLES = ("estimates", "runtimes", "samples", "flagged")
+
+Assessable: TypeAlias = Estimator | Ensemble | Callable[[Any], Table]
+"""A neural estimator, or a function from one data set to its estimates."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,9 +48,11 @@ class Assessment:
     """
 
     estimates: pd.DataFrame
+    """A row for each estimator, data set and parameter, and for each level of a quantile estimator."""
     runtimes: pd.DataFrame
     """The seconds that each estimator took over all the data sets."""
     samples: pd.DataFrame | None = None
+    """A row for each posterior draw of each parameter, if any estimator gives draws."""
     kind: str = "point"
     """``"point"``, ``"interval"``, ``"quantile"``, ``"posterior"``, ``"ratio"`` or ``"classifier"``; or ``"mixed"``."""
     flagged: pd.DataFrame | None = None
@@ -83,25 +90,65 @@ class Assessment:
 
 
 def assess(
-    estimator: Any,
-    parameters: Any,
-    Z: Any,
-    X: Any = None,
+    estimator: Assessable | Sequence[Assessable] | Mapping[str, Assessable],
+    parameters: Table,
+    Z: AnyData,
+    X: Table | None = None,
     *,
     estimator_names: str | Sequence[str] | None = None,
     parameter_names: Sequence[str] | None = None,
-    probs: Any = None,
+    probs: ArrayLike | None = None,
     N: int = 1000,
-    seed: Any = None,
+    seed: Seed = None,
     verbose: bool = True,
     **options: Unpack[Options],
 ) -> Assessment:
-    """Apply an estimator, or a list or dict of them, to K data sets with their ``parameters`` ``(K, d)``.
+    """Apply estimators to simulated data, and set their results beside the true parameters.
 
-    One parameter vector may stand for all the data sets; otherwise there is a row for each, and none is recycled.
-    A plain function from one data set to its estimate may stand among the estimators, and so may a Julia estimator
-    from ``jl``. ``probs`` adds intervals. A posterior or ratio estimator gives ``N`` draws, from ``seed``.
-    ``parameter_names`` relabels the tables.
+    ``risk``, ``bias``, ``rmse``, ``coverage`` and the plots all read the result. Use simulations that played no part in
+    training.
+
+    Args:
+        estimator: A trained estimator or ensemble, a Julia estimator from ``jl``, or a plain function from one data set
+            ``(m, *replicate)`` to its estimates ``(d,)``. Several of these may be compared, in a list or a dict by
+            name.
+        parameters: The true parameters ``(K, d)``, or one vector ``(d,)`` for all the data sets. For a classifier they
+            are the labels ``(K,)`` of the true models.
+        Z: K data sets of m replicates, as ``(K, m, *replicate)`` or a list.
+        X: The set-level inputs ``(K, q)``, such as covariates, if the estimator was trained with any.
+        estimator_names: A name for each estimator. By default they are the keys of a dict, or ``estimator1``,
+            ``estimator2`` and so on for a list of several.
+        parameter_names: The d names to show in the tables, in place of the estimator's own.
+        probs: The levels of the two ends of an interval, such as ``(0.025, 0.975)``. This adds intervals to the table
+            of a posterior, ratio or calibrated point estimator. A quantile estimator always gives all its levels.
+        N: The number of draws that a posterior or ratio estimator gives for each data set.
+        seed: An integer or a numpy generator, which makes those draws repeatable.
+        verbose: Say which engine was chosen, if it is chosen now.
+        **options: ``tau``, ``dims``, ``extrapolate``, ``batchsize``, ``use_gpu`` and ``engine``, as in ``estimate``.
+
+    Returns:
+        An ``Assessment``, whose table ``estimates`` has a row for each estimator, data set and parameter. It prints as
+        a short summary.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.PointEstimator(ne.nn.mlp(), parameter_names=["mu"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> rng = np.random.default_rng(2)
+        >>> theta = sampler(100, rng)
+        >>> Z = simulator(theta, rng)
+        >>> assessment = ne.assess({"neural": estimator, "mean": np.mean}, theta, Z, verbose=False)
+        >>> list(assessment.estimates.columns)
+        ['m', 'k', 'j', 'parameter', 'estimate', 'truth', 'estimator']
+        >>> ne.rmse(assessment).round(1).query("estimator == 'mean'")  # In theory 1 / √20 = 0.22.
+          estimator parameter  rmse
+        1      mean        mu   0.2
     """
     check_options(options)
     estimators = named_estimators(estimator, estimator_names)

@@ -102,9 +102,25 @@ def combined(encoding: Any) -> tuple[Encoding, ...]:
 
 @dataclass(frozen=True)
 class Masking(Encoding):
-    """Gaps are NaN. The network sees the data with the gaps filled, and a mask that is 1 where they were observed.
+    """An encoding for data with gaps, which are marked by NaN.
 
-    The training data must have gaps like those of the real data; ``removedata`` makes them.
+    The network sees the data with the gaps filled, and a mask that is 1 where they were observed and 0 elsewhere. The
+    training data must have gaps like those of the real data, and ``removedata`` makes them.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return ne.removedata(rng.normal(theta, 1, (len(theta), 20)), (0.0, 0.5), rng, axes=-1)
+        >>> estimator = ne.PointEstimator(ne.nn.mlp(), encoding=ne.Masking())
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=1000, epochs=2, seed=1, verbose=False)
+        >>> Z = np.random.default_rng(2).normal(size=20)
+        >>> Z[[3, 8, 15]] = np.nan
+        >>> ne.estimate(estimator, Z).shape
+        (1,)
     """
 
     stage = Stage.MASK
@@ -132,11 +148,25 @@ class Masking(Encoding):
 
 @dataclass(frozen=True)
 class Standardising(Encoding):
-    """Each data set is centred on the mean of its observed values and divided by their standard deviation.
+    """An encoding that makes the estimates independent of the level and the units of the data.
 
-    The estimates then do not depend on the units or the level of the data, which all channels must share.
-    Standardising real data by hand is not the same: the network must have seen simulations that were treated alike.
-    With ``scale=False`` each data set is only centred, so that the estimates ignore its level and keep its units.
+    Each value z becomes ``(z − mean) / sd``, with the mean and the standard deviation of all the observed values of its
+    data set. All the variables of a data set must therefore share their units. Standardising real data by hand is not
+    the same, because the network must have seen simulations that were treated alike.
+
+    Args:
+        scale: With ``False`` each data set is only centred, so that the estimates ignore its level and keep its units.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> model = ne.models.GaussianProcess((8, 8))
+        >>> estimator = ne.PointEstimator(ne.nn.cnn(), encoding=ne.Standardising())
+        >>> estimator = ne.train(
+        ...     estimator, sampler=model.prior, simulator=model.simulate, K=1000, epochs=2, seed=1, verbose=False)
+        >>> celsius = model.simulate([0.2], rng=2)
+        >>> np.allclose(ne.estimate(estimator, celsius), ne.estimate(estimator, 1.8 * celsius + 32), atol=1e-4)
+        True
     """
 
     scale: bool = field(default=True, metadata=checks.OPTIONAL)
@@ -173,10 +203,19 @@ TRANSFORMS: dict[str, tuple[Callable[[NDArray], NDArray], str]] = {
 
 @dataclass(frozen=True)
 class Transforming(Encoding):
-    """Each value goes through ``"log"``, ``"log1p"``, ``"sqrt"``, ``"asinh"`` or ``"logit"``, before all else.
+    """An encoding that puts each value of the data through a fixed function, before any other encoding.
+
+    A data set with a value outside the domain of the function is refused.
+
+    Args:
+        function: ``"log"``, ``"log1p"`` for log(1 + z), ``"sqrt"``, ``"asinh"``, or ``"logit"`` for log(z / (1 − z)).
 
     Examples:
-        >>> Transforming("log"), Standardising(scale=False)  # Only ratios within a data set then matter.
+        Centred logarithms keep only the ratios between the values of a data set.
+
+        >>> import pyneuralestimators as ne
+        >>> estimator = ne.PointEstimator(ne.nn.mlp(), encoding=(ne.Transforming("log"), ne.Standardising(scale=False)))
+        >>> estimator.encoding
         (Transforming(function='log'), Standardising(scale=False))
     """
 

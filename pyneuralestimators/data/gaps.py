@@ -4,30 +4,47 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .aliases import AnyData, ArrayT, Result, Seed
 from .arrays import gaps_as_nan, is_labelled, is_list_of_data_sets, with_labels_of
 from .axes import rows_and_columns
 from .pairing import like
 
 Proportion = float | tuple[float, float]
 Pattern = str | tuple[str, ...] | NDArray[np.bool_]
+Axes = int | str | Sequence[int | str] | None
 
 _BATCH_CELLS = 2**18  # gaps are drawn for this many cells at a time, which keeps the work in cache
 
 
-def encodedata(Z: Any, c: float = 0) -> Any:
-    """Encode incomplete data as a pair (U, W) along a new last axis of two.
+@overload
+def encodedata(Z: ArrayT, c: float = 0) -> ArrayT: ...
+@overload
+def encodedata(Z: Sequence[ArrayT], c: float = 0) -> list[ArrayT]: ...
+@overload
+def encodedata(Z: AnyData, c: float = 0) -> Result | list[Any]: ...
+def encodedata(Z: Any, c: float = 0) -> Result | list[Any]:
+    """Encode incomplete data as a pair (U, W) of complete arrays.
 
-    W is 1 where Z is observed and 0 in the gaps; U is Z with its gaps set to ``c``. NaN, masked cells and netCDF
-    fill values are gaps. An array of any shape becomes ``(*shape, 2)``, a list of data sets becomes a list, and a
-    ``DataArray`` gains the dimension ``"encoding"``.
+    U is the data with their gaps set to ``c``, and the mask W is 1 where they are observed and 0 in the gaps. This is
+    the encoding of the R package, done by hand. An estimator with ``encoding=Masking()`` takes the raw data instead.
+
+    Args:
+        Z: An array of any shape, or a list of data sets. NaN, masked cells and netCDF fill values are gaps.
+        c: The number to put in the gaps.
+
+    Returns:
+        An array ``(*Z.shape, 2)``, with U and then W along its last axis. A list gives a list, and an xarray gains the
+        dimension ``encoding``.
 
     Examples:
-        >>> encodedata(np.array([1.5, np.nan]))
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> ne.encodedata(np.array([1.5, np.nan]))
         array([[1.5, 1. ],
                [0. , 0. ]])
     """
@@ -38,21 +55,36 @@ def encodedata(Z: Any, c: float = 0) -> Any:
     return _encode(Z, c, "Z")
 
 
+@overload
 def removedata(
-    Z: Any,
+    Z: ArrayT, proportion: Proportion = (0.2, 0.8), rng: Seed = None, *, pattern: Pattern = "random", axes: Axes = None
+) -> ArrayT: ...
+@overload
+def removedata(
+    Z: Sequence[ArrayT],
     proportion: Proportion = (0.2, 0.8),
-    rng: np.random.Generator | int | None = None,
+    rng: Seed = None,
     *,
     pattern: Pattern = "random",
-    axes: int | str | Sequence[int | str] | None = None,
-) -> Any:
-    """Return a floating-point copy of ``Z`` in which each field has its own gaps, marked by NaN.
+    axes: Axes = None,
+) -> list[ArrayT]: ...
+@overload
+def removedata(
+    Z: AnyData, proportion: Proportion = (0.2, 0.8), rng: Seed = None, *, pattern: Pattern = "random", axes: Axes = None
+) -> Result | list[Any]: ...
+def removedata(
+    Z: Any, proportion: Proportion = (0.2, 0.8), rng: Seed = None, *, pattern: Pattern = "random", axes: Axes = None
+) -> Result | list[Any]:
+    """A copy of the data with random gaps, to train an estimator for incomplete data on.
+
+    Each field, which is one grid of values, is given its own gaps.
 
     Args:
         Z: A series ``(n,)``, a field ``(H, W)``, a data set ``(m, H, W)``, several ``(K, m, H, W)``, or a list of data
             sets. Gaps that it already has stay, whether or not the new ones cover them.
         proportion: The share of cells to remove, or a range ``(low, high)`` from which each field draws its share. A
             field of n cells loses exactly ``round(proportion * n)``.
+        rng: A numpy generator or an integer seed. In a simulator, pass the generator that the simulator was given.
         pattern: ``"random"`` (single cells), ``"clouds"`` (smooth blobs of varied size), ``"stripes"`` (evenly spaced
             bands of rows or of columns), ``"block"`` (one rectangle), or a tuple of these from which each field draws
             one. Or a boolean array with **True = missing**, as in numpy's masked arrays: one mask, or a stack from
@@ -61,8 +93,15 @@ def removedata(
             and ``(-3, -2, -1)`` for volumes. Axes after the grid's are channels and share the gaps of their field, so
             ``(-3, -2)`` suits ``(..., H, W, C)``.
 
+    Returns:
+        Floating-point data with the shape and the labels of ``Z``, and NaN in the gaps. A list of data sets gives a
+        list.
+
     Examples:
-        >>> np.isnan(removedata(np.zeros((3, 16, 16)), 0.25, pattern="clouds")).sum(axis=(1, 2))
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> fields = ne.removedata(np.zeros((3, 16, 16)), 0.25, rng=1, pattern="clouds")
+        >>> np.isnan(fields).sum(axis=(1, 2))
         array([64, 64, 64])
     """
     rng = np.random.default_rng(rng)
@@ -131,7 +170,7 @@ def _encode(Z: Any, c: float, name: str) -> Any:
     return with_labels_of(Z, encoded, encoding=["data", "mask"])
 
 
-def _grid_axes(axes: int | str | Sequence[int | str] | None, ndim: int, dims: Sequence[str]) -> list[int]:
+def _grid_axes(axes: Axes, ndim: int, dims: Sequence[str]) -> list[int]:
     if ndim == 0:
         raise ValueError("Z must be an array with at least one axis; got a single number")
     axes = rows_and_columns(dims) if axes is None else axes

@@ -24,7 +24,33 @@ from .link import Link
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelClassifier(Estimator):
-    """The posterior probability of each of ``models``, given by name. In training, θ is a label from 0 to M − 1."""
+    """An estimator of the posterior probability of each of M models, ``p(model | Z)``.
+
+    In training, the label of a model, from 0 to M − 1, takes the place of the parameters. The prior probabilities are
+    the shares in which the sampler draws the labels. ``estimate`` then gives the probabilities as ``(K, M)``.
+    ``models.Candidates`` makes the sampler and the simulator from a list of models.
+
+    Args:
+        network: A network from a data set to M numbers. The ready-made ones, such as ``nn.mlp()``, find M for
+            themselves.
+        models: The M names, in the order of the labels. There must be at least two.
+        encoding: What is done to the raw data before the network sees them, such as ``Masking()``, or a tuple of
+            encodings.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.integers(2, size=K)
+        >>> def simulator(labels, rng):
+        ...     return rng.normal(0, 1 + labels.reshape(-1, 1), (len(labels), 20))
+        >>> estimator = ne.ModelClassifier(ne.nn.mlp(), models=["narrow", "wide"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> probabilities = ne.estimate(estimator, simulator(np.array([0, 1, 1]), np.random.default_rng(2)))
+        >>> probabilities.shape, probabilities.sum(axis=1).round(6)
+        ((3, 2), array([1., 1., 1.]))
+    """
 
     models: Sequence[str] = ()
     bounds: None = field(default=None, init=False)

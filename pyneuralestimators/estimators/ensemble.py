@@ -13,9 +13,30 @@ from .fit import Calibration
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble(Group):
-    """Estimators of one kind whose results are averaged; posterior draws are pooled.
+    """Several estimators of one kind, used as one.
 
+    Training is random, so networks that are trained alike make different errors, and their average makes smaller ones.
+    Estimates, probabilities, quantiles and log ratios are averaged over the members, and posterior draws are pooled.
     ``train`` gives each member its own seed, so ``Ensemble([estimator] * 5)`` makes five different networks.
+
+    Args:
+        members: A list of estimators, either all trained or all untrained. They must agree in their kind, names,
+            bounds, levels and encoding, and in the shape of a replicate. Their networks may differ.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.Ensemble([ne.PointEstimator(ne.nn.mlp())] * 2)
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=1000, epochs=2, seed=1, verbose=False)
+        >>> Z = np.linspace(-1, 3, 20)
+        >>> first, second = (ne.estimate(member, Z) for member in estimator.members)
+        >>> np.allclose(ne.estimate(estimator, Z), (first + second) / 2)
+        True
     """
 
     members: Sequence[Estimator]
@@ -40,7 +61,7 @@ class Ensemble(Group):
         return self.first.parameter_names
 
     @property
-    def bounds(self) -> Any:
+    def bounds(self) -> Sequence[tuple[float, float]] | None:
         return self.first.bounds
 
     def rows(self) -> dict[str, str]:

@@ -52,9 +52,17 @@ class Family:
 class GaussianMixture(Family):
     """A mixture of Gaussians with full covariances, which is the default family of a ``PosteriorEstimator``.
 
-    Component j has ``exp(s_j) · (I + L_j)(θ − μ_j)`` standard normal, where ``L_j`` is strictly lower triangular.
-    There are by default 16 components for up to five parameters, and fewer for more. Beyond 64 parameters ``L_j`` is
-    zero, and only a dependence that is the same for all data is carried.
+    The density is ``q(θ | Z) = Σⱼ πⱼ N(θ; μⱼ, Σⱼ)``, and a network gives the weights πⱼ, the means μⱼ and the
+    covariances Σⱼ for each data set. A bounded parameter is first mapped to the whole line. With more than 64
+    parameters, the only correlations are those that are the same for all data sets.
+
+    Args:
+        num_components: The number of Gaussians. By default there are 16 for up to five parameters, and fewer for more.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> ne.PosteriorEstimator(ne.nn.mlp(), q=ne.GaussianMixture(4)).q
+        GaussianMixture(num_components=4)
     """
 
     num_components: int | None = None
@@ -70,7 +78,10 @@ class GaussianMixture(Family):
         return self.num_components or int(np.clip(340 // (1 + 2 * d + _correlations(d)), 1, 16))
 
     def head(self, d: int, summaries: int, slots: Slots) -> Node:
-        """It gives the J × d means, and then for each component its logit, ``s``, and ``L`` row by row."""
+        """It gives the J × d means, and then for each component its logit, ``s``, and ``L`` row by row.
+
+        Component j has ``exp(s_j) · (I + L_j)(θ − μ_j)`` standard normal, where ``L_j`` is strictly lower triangular.
+        """
         J, hidden = self.parts(d), nn.Dense(128, "swish")
         trunk, width = nn.Parallel(nn.Chain(hidden, hidden), nn.Dense(d)).resolve((summaries,), slots)
         last, _ = nn.Dense(J * (1 + 2 * d + _correlations(d)), init="zeros").resolve(width, slots)
@@ -136,9 +147,20 @@ class DiagonalMixture(Family):
 
 @dataclass(frozen=True)
 class NormalisingFlow(Family):
-    """Affine coupling layers that take the parameters to a standard normal. It needs two parameters or more.
+    """A family for a ``PosteriorEstimator`` that transforms a standard normal. It needs two parameters or more.
 
-    Each layer has four networks, of two hidden layers of ``width`` units.
+    An invertible map T, which depends on the data, takes the parameters to a standard normal with density φ. The
+    density is then ``q(θ | Z) = φ(T(θ)) · |det ∂T/∂θ|``. The map is a chain of affine coupling layers. Each scales and
+    shifts one half of the parameters by functions of the other half, and then does the same the other way round.
+
+    Args:
+        num_coupling_layers: The number of coupling layers. Each has four small networks, for its scales and shifts.
+        width: The number of units in each of the two hidden layers of those networks.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> ne.PosteriorEstimator(ne.nn.mlp(), parameter_names=["mu", "sigma"], q=ne.NormalisingFlow(4)).q
+        NormalisingFlow(num_coupling_layers=4, width=48)
     """
 
     num_coupling_layers: int = 3

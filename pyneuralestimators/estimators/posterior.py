@@ -28,12 +28,37 @@ from .families import UPSTREAMS, Family, GaussianMixture, Head
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PosteriorEstimator(Drawn):
-    """The whole posterior, as a distribution ``q`` that depends on the summaries that ``network`` gives.
+    """An estimator of the whole posterior, as a density ``q(θ | Z)`` that depends on the data through a network.
 
-    ``q`` is a ``GaussianMixture()``, with full covariances, or a ``NormalisingFlow()``. The strings
-    ``"GaussianMixture"`` and ``"NormalisingFlow"`` name those of NeuralEstimators.jl: ten components with diagonal
-    covariances, and six coupling layers of width 128. ``num_components`` or ``num_coupling_layers`` replaces the number
-    that ``q`` has.
+    Training minimises ``E[−log q(θ | Z)]`` over the prior and the model, which is least when q is the true posterior.
+    ``sampleposterior`` then draws from q, ``logposterior`` gives its log density, and ``estimate``, ``interval`` and
+    ``quantiles`` summarise it.
+
+    Args:
+        network: The network that reduces a data set to summaries, such as ``nn.mlp()`` or ``nn.cnn()``.
+        bounds: A pair ``(lower, upper)`` for each of the d parameters, or a dict of pairs by name, with ``None`` for an
+            open end. No result leaves them.
+        parameter_names: The d names. By default they are those of ``bounds``, or of the parameters in training.
+        encoding: What is done to the raw data before the network sees them, such as ``Masking()``, or a tuple of
+            encodings.
+        q: The family of densities: a ``GaussianMixture()`` or a ``NormalisingFlow()``. The strings
+            ``"GaussianMixture"`` and ``"NormalisingFlow"`` name those of NeuralEstimators.jl, which have ten components
+            with diagonal covariances, and six coupling layers of width 128.
+        num_components: Replaces the number of components, if ``q`` is a mixture.
+        num_coupling_layers: Replaces the number of coupling layers, if ``q`` is a flow.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.PosteriorEstimator(ne.nn.mlp(), parameter_names=["mu"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> ne.sampleposterior(estimator, np.linspace(-1, 3, 20), N=500, seed=1).shape
+        (500, 1)
     """
 
     q: Family | str = GaussianMixture()  # noqa: RUF009  It is frozen.

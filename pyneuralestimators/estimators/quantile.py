@@ -26,9 +26,35 @@ from .link import Link
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QuantileEstimator(Estimator):
-    """Marginal posterior quantiles at the levels ``probs``, which cannot cross.
+    """An estimator of the posterior quantiles of each parameter, at levels that are chosen before training.
 
-    ``network`` gives summaries, of any number, and a dense network for each level follows it.
+    The quantile q at the level p is trained to minimise ``E[(q − θ)(1{q > θ} − p)]``. The quantiles cannot cross. At
+    the end of training, each is shifted until the right share of held-back true values lies below it. ``quantiles``
+    then gives them as ``(K, d, len(probs))``, ``interval`` gives the outer two, and ``estimate`` gives the median if
+    0.5 is among the levels.
+
+    Args:
+        network: The network that reduces a data set to any number of summaries, such as ``nn.mlp()`` or ``nn.cnn()``. A
+            small network for each level is put after it.
+        bounds: A pair ``(lower, upper)`` for each of the d parameters, or a dict of pairs by name, with ``None`` for an
+            open end. No result leaves them.
+        parameter_names: The d names. By default they are those of ``bounds``, or of the parameters in training.
+        encoding: What is done to the raw data before the network sees them, such as ``Masking()``, or a tuple of
+            encodings.
+        probs: The levels, in increasing order and strictly between 0 and 1.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.QuantileEstimator(ne.nn.mlp(), probs=(0.1, 0.5, 0.9))
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=1000, epochs=2, seed=1, verbose=False)
+        >>> ne.quantiles(estimator, np.linspace(-1, 3, 20)).shape
+        (1, 3)
     """
 
     probs: Sequence[float] = (0.025, 0.5, 0.975)
@@ -126,7 +152,33 @@ class QuantileEstimator(Estimator):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class IntervalEstimator(QuantileEstimator):
-    """Marginal credible intervals between the two posterior quantiles ``probs``. ``network`` gives summaries."""
+    """An estimator of a credible interval for each parameter, which is a ``QuantileEstimator`` with two levels.
+
+    At the end of training, the ends are shifted so that the intervals cover at their stated level, on average over the
+    prior. ``interval`` then gives them as ``(K, d, 2)``.
+
+    Args:
+        network: The network that reduces a data set to summaries, such as ``nn.mlp()`` or ``nn.cnn()``.
+        bounds: A pair ``(lower, upper)`` for each of the d parameters, or a dict of pairs by name, with ``None`` for an
+            open end. No result leaves them.
+        parameter_names: The d names. By default they are those of ``bounds``, or of the parameters in training.
+        encoding: What is done to the raw data before the network sees them, such as ``Masking()``, or a tuple of
+            encodings.
+        probs: The levels of the posterior quantiles at the two ends. The default gives 95% intervals.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.IntervalEstimator(ne.nn.mlp(), probs=(0.05, 0.95))
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=1000, epochs=2, seed=1, verbose=False)
+        >>> ne.interval(estimator, np.linspace(-1, 3, 20)).shape
+        (1, 2)
+    """
 
     probs: Sequence[float] = (0.025, 0.975)
 

@@ -32,7 +32,33 @@ PILOT, PILOT_SIZE = 2048, 15
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RatioEstimator(Drawn):
-    """The likelihood-to-evidence ratio ``p(Z | θ) / p(Z)``, from θ and the summaries that ``network`` gives."""
+    """An estimator of the likelihood-to-evidence ratio ``r(Z, θ) = p(Z | θ) / p(Z)``.
+
+    A network is trained to tell a data set with the θ that made it from one with another θ, and its log odds are then
+    ``log r``. ``logratio`` gives them. The posterior is r times the prior, so ``sampleposterior``, ``estimate``,
+    ``interval`` and ``quantiles`` work too, and ``sampleposterior`` can take another prior without new training.
+
+    Args:
+        network: The network that reduces a data set to summaries, such as ``nn.mlp()`` or ``nn.cnn()``.
+        bounds: A pair ``(lower, upper)`` for each of the d parameters, or a dict of pairs by name, with ``None`` for an
+            open end. No result leaves them.
+        parameter_names: The d names. By default they are those of ``bounds``, or of the parameters in training.
+        encoding: What is done to the raw data before the network sees them, such as ``Masking()``, or a tuple of
+            encodings.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.RatioEstimator(ne.nn.mlp(), parameter_names=["mu"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> ne.logratio(estimator, np.linspace(-1, 3, 20), {"mu": [0.5, 1.0, 1.5]}).shape
+        (3,)
+    """
 
     kind = "ratio"
     functions = ("interval", "logratio", "quantiles", "sampleposterior")

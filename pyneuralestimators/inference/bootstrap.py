@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import checks
+from ..data.aliases import AnyData, Array, PlainData, Result, Seed, Table
 from ..data.collection import Collection
 from ..data.graphs import for_user
 from ..data.resampling import replications, resampler
@@ -21,33 +22,114 @@ from ..estimators import Ensemble, Estimator
 from ..evaluation import Call, Evaluator, Options
 from .simulating import Lookalikes
 
+if TYPE_CHECKING:
+    import xarray as xr
 
+Statistic = Callable[[Any], Table]
+"""Gives the set-level inputs of one data set."""
+
+
+@overload
 def bootstrap(
     estimator: Estimator | Ensemble,
-    Z: Any,
+    Z: PlainData,
     B: int = 400,
-    blocks: Any = None,
-    X: Any = None,
+    blocks: ArrayLike | None = None,
+    X: Statistic | Table | None = None,
     *,
     fixed_X: bool = False,
     simulator: Callable[..., Any] | None = None,
     simulator_args: Sequence[Any] | None = None,
     simulator_kwargs: Mapping[str, Any] | None = None,
-    seed: Any = None,
+    seed: Seed = None,
     **options: Unpack[Options],
-) -> Any:
-    """Bootstrap estimates ``(B, d)`` for one data set. ``interval`` turns them into percentile intervals.
+) -> Array: ...
+@overload
+def bootstrap(
+    estimator: Estimator | Ensemble,
+    Z: xr.DataArray,
+    B: int = 400,
+    blocks: ArrayLike | None = None,
+    X: Statistic | Table | None = None,
+    *,
+    fixed_X: bool = False,
+    simulator: Callable[..., Any] | None = None,
+    simulator_args: Sequence[Any] | None = None,
+    simulator_kwargs: Mapping[str, Any] | None = None,
+    seed: Seed = None,
+    **options: Unpack[Options],
+) -> xr.DataArray: ...
+@overload
+def bootstrap(
+    estimator: Estimator | Ensemble,
+    Z: AnyData,
+    B: int = 400,
+    blocks: ArrayLike | None = None,
+    X: Statistic | Table | None = None,
+    *,
+    fixed_X: bool = False,
+    simulator: Callable[..., Any] | None = None,
+    simulator_args: Sequence[Any] | None = None,
+    simulator_kwargs: Mapping[str, Any] | None = None,
+    seed: Seed = None,
+    **options: Unpack[Options],
+) -> Result: ...
+def bootstrap(
+    estimator: Estimator | Ensemble,
+    Z: AnyData,
+    B: int = 400,
+    blocks: ArrayLike | None = None,
+    X: Statistic | Table | None = None,
+    *,
+    fixed_X: bool = False,
+    simulator: Callable[..., Any] | None = None,
+    simulator_args: Sequence[Any] | None = None,
+    simulator_kwargs: Mapping[str, Any] | None = None,
+    seed: Seed = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Estimates from many copies of one data set, which show how much the estimate varies.
 
-    - By default the replicates are resampled.
-    - ``blocks`` has a label for each replicate. Whole blocks are drawn until there are m replicates.
-    - ``simulator`` makes it parametric: B data sets are simulated at the estimate, with the m and the gaps of ``Z``.
-      It is one that ``train`` takes, with any ``simulator_args`` and ``simulator_kwargs``.
-    - As in R, a list or array of several data sets is taken as the simulations of a parametric bootstrap. The further
-      dimensions of an xarray are looped over, as everywhere.
+    By default a copy is made by drawing m replicates with replacement. ``interval`` turns the result into percentile
+    intervals. They do not allow for the estimator's pull towards the prior, so they often cover too little;
+    ``calibrate`` mends that.
 
-    An ``X`` that is computed from the data must be computed again for each sample. Pass the function that does so, from
-    one data set ``(m, *replicate)`` to ``(q,)``, or a simulator that returns ``(Z, X)``. For an ``X`` that does not
-    depend on the data, such as a covariate, pass ``fixed_X=True``.
+    Args:
+        estimator: A trained point estimator or classifier, or an ensemble of them.
+        Z: One data set ``(m, *replicate)``. As in R, a list or array of several data sets is taken to be the copies
+            themselves, and each gives one estimate. The further dimensions of an xarray are looped over.
+        B: The number of copies.
+        blocks: A label for each replicate, ``(m,)``, such as its year. Whole blocks are then drawn until there are m
+            replicates, which keeps the dependence within a block.
+        X: The set-level inputs ``(q,)``, if the estimator was trained with any. If they are computed from the data,
+            pass the function that does so, from ``(m, *replicate)`` to ``(q,)``, or a simulator that returns
+            ``(Z, X)``.
+        fixed_X: Pass ``True`` if ``X`` does not depend on the data, as for a covariate. Every copy then has the same
+            ``X``.
+        simulator: A function ``simulator(theta, rng)``, as in ``train``, for a parametric bootstrap. The copies are
+            then simulated at the estimate, with the m and the gaps of ``Z``.
+        simulator_args: Further positional arguments for the simulator.
+        simulator_kwargs: Further keyword arguments for the simulator.
+        seed: An integer or a numpy generator, which makes the result repeatable.
+        **options: ``tau``, ``dims``, ``extrapolate``, ``batchsize``, ``use_gpu`` and ``engine``, as in ``estimate``.
+
+    Returns:
+        The d estimates from each copy, ``(B, d)``, or a classifier's M probabilities, ``(B, M)``. An xarray gives an
+        xarray with the dimensions ``draw`` and ``parameter`` or ``model``.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.PointEstimator(ne.nn.mlp())
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=1000, epochs=2, seed=1, verbose=False)
+        >>> estimates = ne.bootstrap(estimator, np.linspace(-1, 3, 20), B=200, seed=1)
+        >>> estimates.shape, ne.interval(estimates).shape
+        ((200, 1), (1, 2))
     """
     call, B = Call("bootstrap", estimator, options), checks.integer("B", B, 2)
     if simulator is not None and blocks is not None:

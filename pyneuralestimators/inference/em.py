@@ -6,24 +6,24 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .. import checks
+from ..data.aliases import AnyData, Array, Bounds, Seed, Table
 from ..data.arrays import ShapeError, is_list_of_data_sets
 from ..data.bounds import read_bounds
 from ..data.simulators import for_model
 from ..data.single import as_trained
 from ..data.tables import Given, Rows, table, vector
+from ..estimators import Ensemble, Estimator
 from ..evaluation import Options
 from ..progress import bar
 from .completion import Completer, ConditionalSimulator
 from .convergence import Chain, Settings, Step
 from .maximisation import Maximiser, maximiser
-
-Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,53 +39,70 @@ class EMResult:
     iterates: Array | list[Array] = field(repr=False)
     """``(L + 1, d)``: ``theta_0`` and the L iterates."""
     parameter_names: tuple[str, ...] | None = None
+    """The names of the d parameters, if the estimator or ``theta_0`` had any."""
 
 
 def EM(
-    Z: Any,
-    estimator: Any,
+    Z: AnyData,
+    estimator: Estimator | Ensemble | Callable[[Array, Array], Table],
     simulateconditional: ConditionalSimulator,
-    theta_0: ArrayLike,
+    theta_0: Table,
     *,
     nsims: int = 30,
     niterations: int = 100,
     tolerance: float = 0.1,
     nconsecutive: int = 3,
     burnin: int = 2,
-    bounds: ArrayLike | None = None,
+    bounds: Bounds | None = None,
     replicate_ndim: int | None = None,
     verbose: bool = True,
-    seed: int | np.random.Generator | None = None,
+    seed: Seed = None,
     **options: Unpack[Options],
 ) -> EMResult:
-    """The MAP estimate from incomplete data, by iterating θ ← MAP(``nsims`` completions of Z drawn given θ).
+    """The posterior mode from incomplete data, by the Monte Carlo EM algorithm.
+
+    Each iteration fills the gaps of the data ``nsims`` times, with simulations that are conditional on the observed
+    values and on the present θ. The next θ is the posterior mode, or MAP estimate, from all those completions together.
+    The iterates first drift towards a limit, and then wander around it.
 
     Args:
-        Z: One data set, with NaN or masked gaps, or a list of data sets.
-        estimator: A neural MAP estimator, or a function ``f(Z_completed, theta)`` that returns ``(d,)``.
-        simulateconditional: ``simulateconditional(Z, theta, rng, nsims)`` is handed one data set as it was given, and
-            ``theta`` as ``(d,)``. It returns ``(nsims, *replicate)`` for a bare replicate, and
-            ``(nsims · m, *replicate)`` for m of them.
-        theta_0: The start, ``(d,)``, or ``(K, d)`` for a start to each data set.
+        Z: One data set ``(m, *replicate)`` or one bare replicate, with NaN or masked gaps, or a list of K of them.
+        estimator: A point estimator for complete data that was trained under ``tanhloss``, so that it gives the mode.
+            Or a function ``f(Z_completed, theta)`` that returns the next θ as ``(d,)``.
+        simulateconditional: A function ``simulateconditional(Z, theta, rng, nsims)`` that fills the gaps. It is handed
+            one data set as it was given, and ``theta`` as ``(d,)``. It returns ``(nsims, *replicate)`` for a bare
+            replicate, and ``(nsims · m, *replicate)`` for m of them.
+        theta_0: The start ``(d,)``, or ``(K, d)`` to give each data set its own.
         nsims: The number of completions in an iteration. It may exceed the m that a network was trained on.
         niterations: The most iterations to run. A run that has not converged by then gives a warning.
         tolerance: A run stops once its drift has ended and its Monte Carlo error is below this share of the sampling
             error. Zero runs every iteration, with no jumps ahead.
         nconsecutive: A run has converged once it has shown no drift for this many iterations.
         burnin: How many of the first iterates to disregard at the least. Those that drift are left out in any case.
-        bounds: A pair ``(lower, upper)`` for each parameter, to which the iterates are clipped. A network shrinks
-            away from the edges of its prior, so train it on a wider one and pass the real one here.
+        bounds: A pair ``(lower, upper)`` for each parameter, to which the iterates are clipped. A network shrinks away
+            from the edges of its prior, so train it on a wider one and pass the real one here.
         replicate_ndim: The number of axes of one replicate. It matters only for data without gaps, which reach the
             estimator as ``nsims`` copies and never the simulator. By default it is that of the other data sets'
             completions or of the neural estimator; failing those, an array of up to two axes is one replicate.
-        seed: With one seed, a data set has the same result alone as anywhere in a list.
+        verbose: Show a progress bar.
+        seed: An integer or a numpy generator. With one seed, a data set has the same result alone as anywhere in a
+            list.
         **options: Those of ``estimate``, for a neural estimator.
 
+    Returns:
+        An ``EMResult``, with the ``estimate`` ``(d,)``, its Monte Carlo ``standard_error`` ``(d,)``, whether the run
+        ``converged``, and the ``iterates``. For a list of data sets, each of these has K entries.
+
     Examples:
+        The estimate of a normal mean, under a flat prior, is the average of the observed values.
+
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
         >>> def complete(Z, theta, rng, nsims):
         ...     return np.where(np.isnan(Z), rng.normal(theta, 1, (nsims, len(Z))), Z)
-        >>> Z = np.array([4.0, 5.0, 6.0, np.nan])
-        >>> result = EM(Z, lambda completed, theta: completed.mean(), complete, 0.0, nsims=1000, verbose=False, seed=1)
+        >>> def mode(completed, theta):
+        ...     return completed.mean()
+        >>> result = ne.EM(np.array([4.0, 5.0, 6.0, np.nan]), mode, complete, 0.0, nsims=1000, verbose=False, seed=1)
         >>> result.estimate.round(1), result.converged
         (array([5.]), True)
     """
@@ -98,7 +115,7 @@ def EM(
     if not callable(simulateconditional):
         raise TypeError(f"simulateconditional must be a function (Z, theta, rng, nsims); got {simulateconditional!r}")
     several = is_list_of_data_sets(Z)
-    data_sets = list(Z) if several else [Z]
+    data_sets = list(cast(Sequence[Any], Z)) if several else [Z]
     if not data_sets:
         raise ValueError("Z is an empty list; EM needs at least one data set")
     starts, names = _starts(theta_0, len(data_sets), step.names)

@@ -24,12 +24,21 @@ class _Masked(Layer):
 class NormalisedConv(_Masked):
     """The squared difference between each observed cell and a learned weighted mean of its observed neighbours.
 
-    It gives, for each channel of the data ``z`` and each of ``channels`` kernels ``k = exp(weight)`` with an empty
-    centre and constants ``c = exp(bias)``::
+    It takes a grid with C channels of data ``z`` and then their masks ``w``, as ``Masking()`` gives them, and maps
+    ``(*grid, 2 C)`` to ``(*grid, channels · C)``. Each output is
 
         w · (z − (k ∗ z) / (k ∗ w + c))² · (k ∗ w) / (k ∗ w + 1)
 
-    Here ``w`` is the mask. The last factor discounts cells with few observed neighbours.
+    Here ``∗`` is convolution, ``k = exp(weight)`` is a kernel with an empty centre, and ``c = exp(bias)`` is a
+    constant. The last factor discounts cells with few observed neighbours.
+
+    Args:
+        kernel: The size of the neighbourhood along each axis of the grid. Each size must be odd.
+        channels: The number of kernels, each of which acts on every channel of the data.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> psi = nn.Chain(nn.NormalisedConv((3, 3), 8), nn.GlobalMeanPool(), nn.Flatten())
     """
 
     kernel: Shape
@@ -69,11 +78,19 @@ class _Around(_Masked):
 
 
 class FillGaps(_Around):
-    """Fills the gaps, and passes on the data and their masks.
+    """A layer that fills the gaps of a grid, and passes on the data and their masks.
 
-    A gap first gets the weighted mean of the observed cells nearby, ``(k ∗ z) / (k ∗ w + 0.02)``. The weights are
-    ``k = exp(1.5 (1 − distance))``, within three cells along each axis. Then ``layer``, which is given the result and
-    the masks, adds a correction in the gaps.
+    It takes C channels of data ``z`` and then their masks ``w``, as ``Masking()`` gives them, and keeps the shape
+    ``(*grid, 2 C)``. A gap first gets the weighted mean of the observed cells nearby, ``(k ∗ z) / (k ∗ w + 0.02)``,
+    where ``∗`` is convolution. The weights are ``k = exp(1.5 (1 − distance))``, within three cells along each axis.
+
+    Args:
+        layer: A layer from the filled data and their masks, ``(*grid, 2 C)``, to a correction ``(*grid, C)``, which is
+            added in the gaps.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> layer = nn.FillGaps(nn.Conv((3, 3), 1, pad="same"))
     """
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
@@ -84,7 +101,18 @@ class FillGaps(_Around):
 
 
 class Observed(_Around):
-    """The output of ``layer``, times the share of the channels that were observed in each cell."""
+    """The output of a layer, times the share of the channels that were observed in each cell.
+
+    It takes C channels of data and then their masks, as ``Masking()`` gives them. Its output is zero in the gaps, so
+    they add nothing to a sum or a mean over the grid.
+
+    Args:
+        layer: A layer that keeps the grid, from ``(*grid, 2 C)`` to ``(*grid, channels)``.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> layer = nn.Observed(nn.Conv((3, 3), 16, "relu", pad="same"))
+    """
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         node, channels = self._inner(shape, slots)

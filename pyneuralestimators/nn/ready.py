@@ -41,18 +41,31 @@ class _ReadyMade(Network):
 
 @dataclass(frozen=True)
 class cnn(_ReadyMade):
-    """A network for fields on a grid and for series, built on averages of local features at every scale.
+    """A ready-made convolutional network, for fields on a grid and for series.
+
+    It takes data sets of m fields, ``(m, H, W)``, or of m series, ``(m, n)``. Any further axes are channels, which are
+    several variables in each cell. The estimator sets the size of its output. If the size of the grid varies in
+    training, the network is told it, and takes any size in that range.
 
     Linear filters act on the data, and again and again on their own output at half the resolution. The squares at each
-    level of this pyramid are averaged over the grid and the replicates, which gives the second moments that determine
-    a Gaussian field. A nonlinear pyramid beside it sees everything else. With ``Masking()``, the gaps are first filled
-    by ``FillGaps``. All the averages go through two dense layers, with log m where m varies in training.
+    level of this pyramid are averaged over the grid and the replicates, which gives the second moments that determine a
+    Gaussian field. A nonlinear pyramid beside it sees everything else. With ``Masking()``, the gaps are first filled by
+    ``FillGaps``. All the averages go through two dense layers, with log m where m varies in training.
 
-    If the size of the grid varies in training, the network is told it, and takes any size in that range.
+    Args:
+        ndim: The number of axes of the grid: 1, 2 or 3. By default it is two; one for data sets that are a single
+            series; and three for an xarray with dimensions named like time, rows and columns.
+        channels: The number of filters at each level.
+        width: The number of units in each dense layer.
 
-    ``ndim`` is the number of axes of the grid. By default it is two; one for data sets that are a single series; and
-    three for an xarray with dimensions named like time, rows and columns.
-    ``channels`` is the number of filters at each level and ``width`` that of the dense layers.
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> model = ne.models.GaussianProcess((8, 8))
+        >>> estimator = ne.train(
+        ...     ne.nn.cnn(), sampler=model.prior, simulator=model.simulate, K=1000, epochs=2, seed=1, verbose=False)
+        >>> Z = model.simulate([0.1, 0.2, 0.3], rng=2)
+        >>> Z.shape, ne.estimate(estimator, Z).shape
+        ((3, 1, 8, 8), (3, 1))
     """
 
     ndim: int | None = None
@@ -113,13 +126,36 @@ def _pyramid(step: Layer, summary: Layer, levels: int) -> Layer:
 
 @dataclass(frozen=True)
 class mlp(_ReadyMade):
-    """A network for replicates that are numbers or vectors.
+    """A ready-made network of dense layers, for replicates that are numbers or vectors.
 
-    Three paths act on each replicate: ``depth`` dense layers of ``width`` units, of which the last is squared; the
-    squares of linear combinations, which give second moments; and linear combinations themselves. Their averages, the
-    first two as logarithms, go through three dense layers and a linear path, with log m where m varies in training.
-    The layers grow with the number of parameters and the size of a replicate. Where every data set in training is a
-    single replicate, there are no moments to pool, and one wide layer takes the place of the first two paths.
+    It takes data sets ``(m,)`` or ``(m, n)``, and its result does not depend on the order of the m replicates. The
+    estimator sets the size of its output.
+
+    Three paths act on each replicate: dense layers, of which the last is squared; the squares of linear combinations,
+    which give second moments; and linear combinations themselves. Their averages, the first two as logarithms, go
+    through three dense layers and a linear path, with log m where m varies in training. The layers grow with the number
+    of parameters and the size of a replicate.
+
+    Where every data set in training is a single replicate, there are no moments to pool. One wide layer then takes the
+    place of the first two paths, and ``width`` and ``depth`` play no part.
+
+    Args:
+        width: The number of units in each layer of the first path.
+        depth: The number of layers in that path.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.PointEstimator(ne.nn.mlp(width=16, depth=2))
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=1000, epochs=2, seed=1, verbose=False)
+        >>> Z = np.linspace(-1, 3, 20)
+        >>> np.allclose(ne.estimate(estimator, Z), ne.estimate(estimator, Z[::-1]), atol=1e-4)
+        True
     """
 
     width: int = 32
@@ -145,16 +181,34 @@ class mlp(_ReadyMade):
 
 @dataclass(frozen=True)
 class gnn(mlp):
-    """A network for data at irregular sites, which come from ``spatialgraph``. It takes any layout and number of them.
+    """A ready-made network for data at irregular sites, in any layout and of any number.
 
-    Each site is joined to its ten nearest neighbours among those before it, in an order that is spread over the
-    region. Its value is predicted from theirs under 15 fixed covariances. The residuals, the value itself, and the
-    values and distances of three neighbours go through the layers of ``mlp()``, which are averaged over the sites and
-    the replicates. The last layers are also told the likelihood under each covariance, m, and the number, spacing and
-    extent of the sites. Missing stations are left out, so they need no ``Masking()``.
+    It takes the result of ``spatialgraph(S, Z)``, for n sites ``(n, 2)`` and m replicates at them ``(m, n)``. The
+    estimator sets the size of its output. Missing stations are left out, so they need no ``Masking()``.
 
-    It sees only distances, so that turning the sites changes nothing. For an anisotropic model, pass
-    ``directions=True``, which adds covariances that are stretched in four directions.
+    Each site is joined to its ten nearest neighbours among those before it, in an order that is spread over the region.
+    Its value is predicted from theirs under 15 fixed covariances. The residuals, the value itself, and the values and
+    distances of three neighbours go through the layers of ``mlp()``, which are averaged over the sites and the
+    replicates. The last layers are also told the likelihood under each covariance, m, and the number, spacing and
+    extent of the sites.
+
+    Args:
+        width: The number of units in each dense layer that acts on a site.
+        depth: The number of those layers.
+        directions: By default the network sees only distances, so turning the sites changes nothing. Pass ``True`` for
+            a model whose dependence differs with direction. That adds covariances that are stretched in four
+            directions.
+
+    Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> sites = np.random.default_rng(1).random((40, 2))
+        >>> model = ne.models.GaussianProcess(sites=sites)
+        >>> estimator = ne.train(
+        ...     ne.nn.gnn(), sampler=model.prior, simulator=model.simulate, K=1000, epochs=2, seed=1, verbose=False)
+        >>> Z = model.simulate([0.1, 0.2, 0.3], rng=2)  # A spatialgraph of three data sets.
+        >>> ne.estimate(estimator, Z).shape
+        (3, 1)
     """
 
     directions: bool = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,23 +12,58 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 from scipy.stats import binom
 
-from .canvas import GREY, REFERENCE, Canvas, colour, marker
+from ..assessment.contents import AssessmentOrTable
+from ..assessment.tables import Assessment
+from .canvas import GREY, REFERENCE, Canvas, Panels, colour, marker
 from .ranks import Curve, band, central_coverage, ecdf, ranks
 from .tables import LINES, Labels, Series, named, table_of
 
 
 def plotranks(
-    assessment: Any,
+    assessment: Assessment,
     level: float = 0.95,
     *,
     estimator_labels: Labels = None,
     parameter_labels: Labels = None,
-    ax: Any = None,
+    ax: Panels = None,
 ) -> Figure:
-    """The ECDF of the truth's rank among the posterior draws, minus the uniform one, for each parameter.
+    """Plot whether the true values fall among the posterior draws as they should.
 
-    If the true values came from the prior, a correct posterior's whole curve stays in the band with probability
-    ``level``. One that is too narrow rises above it on the left and falls below it on the right.
+    The rank of a true value is the number of draws below it. If the true values came from the prior and the posterior
+    is right, the ranks are uniform. The curve is their empirical distribution function (ECDF) minus the uniform one, so
+    it should stay near zero. A posterior that is too narrow rises above the band on the left, and falls below it on the
+    right.
+
+    Args:
+        assessment: The result of ``assess`` for a posterior or ratio estimator, with one data set for each true value.
+        level: The probability with which the whole curve of a correct posterior stays in the grey band.
+        estimator_labels: A dict from the name of an estimator to the text to show for it, which may use mathtext.
+        parameter_labels: A dict from the name of a parameter to the text to show for it, which may use mathtext.
+        ax: One matplotlib Axes for each parameter, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a panel for each parameter and a colour for each estimator.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.PosteriorEstimator(ne.nn.mlp(), parameter_names=["mu"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> rng = np.random.default_rng(2)
+        >>> theta = sampler(100, rng)
+        >>> Z = simulator(theta, rng)
+        >>> assessment = ne.assess(estimator, theta, Z, N=99, seed=1, verbose=False)
+        >>> figure = ne.plotranks(assessment)
+        >>> [panel.get_title() for panel in figure.axes]
+        ['mu']
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     series = Series(table_of(assessment, "plotranks"), estimator_labels, parameter_labels)
     if getattr(assessment, "samples", None) is None:
@@ -50,17 +84,50 @@ def plotranks(
 
 
 def plotcoverage(
-    assessment: Any,
+    assessment: AssessmentOrTable,
     level: float = 0.95,
     *,
     estimator_labels: Labels = None,
     parameter_labels: Labels = None,
-    ax: Any = None,
+    ax: Panels = None,
 ) -> Figure:
-    """Empirical against nominal coverage for each parameter. Below the diagonal, intervals are too narrow.
+    """Plot how often intervals hold the true value, against how often they claim to.
 
-    Draws give a curve over all central intervals, with a simultaneous band of ``level``. An interval gives a point,
-    and so does each quantile, as the interval that ends at it; if there are no draws, the band is pointwise.
+    Below the diagonal, intervals are too narrow. Posterior draws give a curve over all central intervals. An interval
+    gives a point, and so does each quantile, as the one-sided interval that ends at it.
+
+    Args:
+        assessment: The result of ``assess`` for an estimator that has draws, intervals or quantiles, with true values
+            from the prior. Its table ``estimates`` will do for intervals and quantiles.
+        level: The probability with which a correct estimator stays in the grey band. It holds for a whole curve, or for
+            each point by itself if there are no draws.
+        estimator_labels: A dict from the name of an estimator to the text to show for it, which may use mathtext.
+        parameter_labels: A dict from the name of a parameter to the text to show for it, which may use mathtext.
+        ax: One matplotlib Axes for each parameter, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a panel for each parameter and a colour for each estimator.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.PosteriorEstimator(ne.nn.mlp(), parameter_names=["mu"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> rng = np.random.default_rng(2)
+        >>> theta = sampler(100, rng)
+        >>> Z = simulator(theta, rng)
+        >>> assessment = ne.assess(estimator, theta, Z, N=99, seed=1, verbose=False)
+        >>> figure = ne.plotcoverage(assessment)
+        >>> [panel.get_title() for panel in figure.axes]
+        ['mu']
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     series = Series(table_of(assessment, "plotcoverage"), estimator_labels, parameter_labels)
     table, samples = series.table, getattr(assessment, "samples", None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from ..data.tables import default_names, vector
 
@@ -21,6 +22,9 @@ MARKERS = "os^DvP<X>"
 GREY = "0.85"
 REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": "--"}
 MOST_PANELS = 64
+
+Panels: TypeAlias = Axes | Sequence[Axes] | Sequence[Sequence[Axes]] | NDArray[np.object_] | None
+"""The Axes that a user gives a plot to draw on, one for each panel."""
 
 
 class ShownOnce(Figure):

@@ -9,13 +9,45 @@ from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
 from .. import checks
+from ..assessment.contents import AssessmentOrTable
 from ..assessment.metrics import confusion
-from .canvas import REFERENCE, Canvas, literal, marker
+from .canvas import REFERENCE, Canvas, Panels, literal, marker
 from .tables import table_of
 
 
-def plotconfusion(assessment: Any, *, ax: Any = None) -> Figure:
-    """The share of each true model's data sets that went to each model, with a panel for each classifier."""
+def plotconfusion(assessment: AssessmentOrTable, *, ax: Panels = None) -> Figure:
+    """Plot how often a classifier chooses each model, for data from each model.
+
+    This is the table of ``confusion``, with a row for each true model. A perfect classifier has ones on the diagonal.
+
+    Args:
+        assessment: The result of ``assess`` for one ``ModelClassifier`` or several, or its table ``estimates``.
+        ax: One matplotlib Axes for each classifier, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a panel for each classifier.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.integers(2, size=K)
+        >>> def simulator(labels, rng):
+        ...     return rng.normal(0, 1 + labels.reshape(-1, 1), (len(labels), 20))
+        >>> estimator = ne.ModelClassifier(ne.nn.mlp(), models=["narrow", "wide"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> rng = np.random.default_rng(2)
+        >>> theta = sampler(100, rng)
+        >>> Z = simulator(theta, rng)
+        >>> assessment = ne.assess(estimator, theta, Z, verbose=False)
+        >>> figure = ne.plotconfusion(assessment)
+        >>> [label.get_text() for label in figure.axes[0].get_xticklabels()]
+        ['narrow', 'wide']
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
+    """
     table = table_of(assessment, "plotconfusion", classifier=True)
     groups = table.groupby("estimator", sort=False, observed=True)
     side = max(3.0, 1 + 0.45 * table["model"].nunique())
@@ -36,10 +68,40 @@ def plotconfusion(assessment: Any, *, ax: Any = None) -> Figure:
     return canvas.figure
 
 
-def plotreliability(assessment: Any, bins: int = 10, *, ax: Any = None) -> Figure:
-    """How often each model was the true one, against its mean predicted probability within ``bins`` equal bins.
+def plotreliability(assessment: AssessmentOrTable, bins: int = 10, *, ax: Panels = None) -> Figure:
+    """Plot how often each model was the true one, against the probability that a classifier gave it.
 
-    The bars are 95% Wilson intervals. There is a panel for each classifier.
+    The data sets are put in bins by that probability. Points on the diagonal mean that the probabilities can be
+    trusted. The bars are 95% Wilson intervals for a binomial proportion.
+
+    Args:
+        assessment: The result of ``assess`` for one ``ModelClassifier`` or several, or its table ``estimates``.
+        bins: The number of equal bins between 0 and 1.
+        ax: One matplotlib Axes for each classifier, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a panel for each classifier and a colour for each model.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.integers(2, size=K)
+        >>> def simulator(labels, rng):
+        ...     return rng.normal(0, 1 + labels.reshape(-1, 1), (len(labels), 20))
+        >>> estimator = ne.ModelClassifier(ne.nn.mlp(), models=["narrow", "wide"])
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> rng = np.random.default_rng(2)
+        >>> theta = sampler(100, rng)
+        >>> Z = simulator(theta, rng)
+        >>> assessment = ne.assess(estimator, theta, Z, verbose=False)
+        >>> figure = ne.plotreliability(assessment, bins=5)
+        >>> figure.axes[0].get_xlabel()
+        'Predicted probability'
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     table, bins = table_of(assessment, "plotreliability", classifier=True), checks.integer("bins", bins)
     groups, models = table.groupby("estimator", sort=False, observed=True), list(table["model"].unique())

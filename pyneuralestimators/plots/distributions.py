@@ -12,37 +12,64 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 from scipy.stats import gaussian_kde
 
 from .. import checks
+from ..assessment.contents import AssessmentOrTable
 from ..assessment.metrics import point_estimates
+from ..data.aliases import Table
 from ..data.single import Draws
-from .canvas import REFERENCE, Canvas, clouds, colour, parameter_titles, true_values
+from .canvas import REFERENCE, Canvas, Panels, clouds, colour, parameter_titles, true_values
 from .tables import LINES, Labels, Series, table_of
 
 MOST_PARAMETERS = 12
 
 
 def plotdistribution(
-    df: Any,
+    df: AssessmentOrTable,
     type: str = "box",
     parameter_labels: Labels = None,
     estimator_labels: Labels = None,
-    truth_colour: Any = "black",
+    truth_colour: ColorType = "black",
     truth_size: float = 8,
     truth_line_size: float | None = None,
     pairs: bool = False,
     legend: bool = True,
     flip: bool = False,
     *,
-    ax: Any = None,
+    ax: Panels = None,
 ) -> Figure:
-    """The sampling distribution of each estimator, from an assessment at one parameter vector and one sample size.
+    """Plot the sampling distribution of each estimator, at one parameter vector and one sample size.
 
-    ``"box"`` and ``"density"`` have a panel for each parameter, and ``flip`` lays the boxes flat. ``"scatter"`` has
-    one for each two parameters; ``pairs`` sets them in the lower triangle of a d × d grid, with densities on the
-    diagonal. The truth is a line of width ``truth_line_size``, or a cross of size ``truth_size``.
+    Args:
+        df: The result of ``assess`` on many data sets from one parameter vector, or its table ``estimates``.
+        type: ``"box"`` or ``"density"``, with a panel for each parameter, or ``"scatter"``, with a panel for each two.
+        parameter_labels: A dict from the name of a parameter to the text to show for it, which may use mathtext.
+        estimator_labels: A dict from the name of an estimator to the text to show for it, which may use mathtext.
+        truth_colour: The colour of the true value, which is a dashed line, or a cross in a scatter plot.
+        truth_size: The size of that cross.
+        truth_line_size: The width of that line, or of the strokes of the cross, in points.
+        pairs: Set the scatter plots in the lower triangle of a d × d grid, with densities on the diagonal.
+        legend: Whether to draw a legend.
+        flip: Lay the boxes flat.
+        ax: One matplotlib Axes for each panel, or d × d with ``pairs``, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a colour for each estimator.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> Z = np.random.default_rng(1).normal(0.5, 1, (200, 20))
+        >>> assessment = ne.assess({"mean": np.mean, "median": np.median}, [0.5], Z, parameter_names=["mu"])
+        >>> figure = ne.plotdistribution(assessment, type="density")
+        >>> [panel.get_title() for panel in figure.axes]
+        ['mu']
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     checks.choice("type", type, ("box", "density", "scatter"))
     series = Series(point_estimates(table_of(df, "plotdistribution")), estimator_labels, parameter_labels)
@@ -107,11 +134,30 @@ def plotdistribution(
 
 
 def plotcorner(
-    draws: Any, parameter_names: Sequence[str] | None = None, truth: Any = None, *, ax: Any = None
+    draws: Table, parameter_names: Sequence[str] | None = None, truth: Table | None = None, *, ax: Panels = None
 ) -> Figure:
-    """Draws ``(N, d)`` for one data set, on a d × d grid: histograms on the diagonal, and each pair below it.
+    """Plot the draws for one data set, as a histogram of each parameter and a scatter plot of each pair.
 
-    An xarray or a table brings its own parameter names.
+    Args:
+        draws: N draws of up to 12 parameters, ``(N, d)``, from ``sampleposterior`` or ``bootstrap``.
+        parameter_names: The d names. A table or an xarray brings its own.
+        truth: The true values ``(d,)``, to be marked by lines and crosses.
+        ax: A d × d array of matplotlib Axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with d × d panels. The histograms are on the diagonal, and the panels above it are
+        hidden.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> draws = np.random.default_rng(1).multivariate_normal([0, 2], [[1, 0.6], [0.6, 1]], 1000)
+        >>> figure = ne.plotcorner(draws, ["a", "b"], truth=[0, 2])
+        >>> [panel.get_visible() for panel in figure.axes]
+        [True, False, True, True]
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     try:
         found = Draws.read(draws, parameter_names)

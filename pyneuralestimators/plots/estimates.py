@@ -2,24 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .canvas import REFERENCE, Canvas, clouds, colour
+from ..assessment.contents import AssessmentOrTable
+from .canvas import REFERENCE, Canvas, Panels, clouds, colour
 from .tables import Labels, Series, table_of
 
 
 def plotestimates(
-    df: Any, estimator_labels: Labels = None, parameter_labels: Labels = None, *, ax: Any = None
+    df: AssessmentOrTable, estimator_labels: Labels = None, parameter_labels: Labels = None, *, ax: Panels = None
 ) -> Figure:
-    """Estimate against truth, with a panel for each parameter and a colour for each estimator.
+    """Plot the estimates against the true values.
 
-    ``df`` is an assessment or its table. Intervals are vertical lines. Quantiles are shown by their median, and a
-    line between the outer levels. The labels are dicts from a name to its text, which may use mathtext.
+    Perfect estimates lie on the dashed diagonal. Intervals are vertical lines. Quantiles are shown by their median, and
+    by a line between the outer levels.
+
+    Args:
+        df: The result of ``assess``, or its table ``estimates``, or some rows of that table.
+        estimator_labels: A dict from the name of an estimator to the text to show for it, which may use mathtext.
+        parameter_labels: A dict from the name of a parameter to the text to show for it, which may use mathtext.
+        ax: One matplotlib Axes for each parameter, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a panel for each parameter and a colour for each estimator.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> rng = np.random.default_rng(1)
+        >>> theta = rng.normal(size=(100, 1))
+        >>> Z = rng.normal(theta, 1, (100, 20))
+        >>> assessment = ne.assess({"mean": np.mean, "median": np.median}, theta, Z, parameter_names=["mu"])
+        >>> figure = ne.plotestimates(assessment)
+        >>> [panel.get_title() for panel in figure.axes]
+        ['mu']
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     series = Series(table_of(df, "plotestimates"), estimator_labels, parameter_labels)
     canvas = Canvas(ax, len(series.parameters))

@@ -7,29 +7,56 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
+from ..data.aliases import AnyData
 from ..data.arrays import gaps_as_nan, is_dataset, is_list_of_arrays, is_pandas, is_xarray
 from ..data.axes import rows_and_columns
-from .canvas import MOST_PANELS, Canvas, literal
+from .canvas import MOST_PANELS, Canvas, Panels, literal
 from .meshes import Mesh, colour_bar, name_of, shared_norm, title_of
 
 
 def plotfields(
-    Z: Any,
+    Z: AnyData,
     titles: Sequence[Any] | str | None = None,
     *,
-    cmap: Any = "viridis",
+    cmap: str | Colormap = "viridis",
     vmin: float | None = None,
     vmax: float | None = None,
     label: str | None = None,
     columns: int | None = None,
-    ax: Any = None,
+    ax: Panels = None,
 ) -> Figure:
-    """Fields on one colour scale, with gaps in grey, in rows of ``columns`` panels. ``label`` names the colour bar.
+    """Plot fields on one colour scale, with their gaps in grey.
 
-    ``Z`` is ``(H, W)``, ``(n, H, W)``, ``(K, m, H, W)``, an xarray, or a list of these. Coordinates increase upwards
-    and to the right, and so do the rows and columns of a plain array.
+    Coordinates increase upwards and to the right, and so do the rows and columns of a plain array.
+
+    Args:
+        Z: One field ``(H, W)``, several as ``(n, H, W)`` or ``(K, m, H, W)``, an xarray, or a list of these. There may
+            be up to 64 fields.
+        titles: A title for each field. By default an xarray's fields are titled by their coordinates.
+        cmap: A matplotlib colour map, or its name.
+        vmin: The lower end of the colour scale, by default the least value.
+        vmax: The upper end of the colour scale, by default the greatest value.
+        label: The text beside the colour bar. By default it is the name and the units of an xarray.
+        columns: The number of panels in a row.
+        ax: One matplotlib Axes for each field, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a panel for each field and one colour bar.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> field = np.random.default_rng(1).normal(size=(16, 16))
+        >>> cloudy = ne.removedata(field, 0.3, rng=1, pattern="clouds")
+        >>> figure = ne.plotfields([field, cloudy], titles=["Complete", "Cloudy"])
+        >>> [panel.get_title() for panel in figure.axes[:2]]
+        ['Complete', 'Cloudy']
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     found = _fields(Z)
     fields, texts = [field for field, _ in found], [text for _, text in found]

@@ -10,18 +10,44 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
+from ..data.aliases import Table
 from ..data.single import renamed
+from ..estimators import Ensemble, Estimator
 from ..estimators.base import accepted
 from ..inference.em import EMResult
 from ..interop.datasets import record_of
 from ..interop.inference import is_network
-from .canvas import REFERENCE, Canvas, colour, literal, parameter_titles, true_values
+from .canvas import REFERENCE, Canvas, Panels, colour, literal, parameter_titles, true_values
 
 
-def plotrisk(estimator: Any, *, ax: Any = None) -> Figure:
-    """The training and validation risks by epoch, with the lowest validation risk marked, for each member.
+def plotrisk(estimator: Estimator | Ensemble, *, ax: Panels = None) -> Figure:
+    """Plot the course of training, as the training and validation risks after each epoch.
 
-    The scale is logarithmic if the risks are positive and span a factor of ten.
+    The risk is the average loss. A dot marks the lowest validation risk. If the training risk goes on falling while the
+    validation risk rises, the network is overfitting. The scale is logarithmic if the risks are positive and span a
+    factor of ten.
+
+    Args:
+        estimator: An estimator from ``train`` or ``jl.train``, or an ensemble, whose members each get a colour.
+        ax: One matplotlib Axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with one panel.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
+        >>> def simulator(theta, rng):
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.train(
+        ...     ne.nn.mlp(), sampler=sampler, simulator=simulator, K=200, epochs=3, seed=1, verbose=False)
+        >>> figure = ne.plotrisk(estimator)
+        >>> figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()
+        ('Epoch', 'Risk')
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     if is_network(estimator):
         histories = record_of(estimator).histories()
@@ -63,15 +89,39 @@ def plotrisk(estimator: Any, *, ax: Any = None) -> Figure:
 
 def plotiterates(
     results: EMResult | Mapping[Any, EMResult],
-    truth: Any = None,
+    truth: Table | None = None,
     parameter_names: Sequence[str] | None = None,
     *,
-    ax: Any = None,
+    ax: Panels = None,
 ) -> Figure:
-    """The iterates of ``EM`` and its estimate, with a row for each parameter.
+    """Plot the iterates of ``EM``, with a line at its estimate.
 
-    A dict from labels to results gives a column to each, on shared y axes. A result for several data sets has a
-    path for each, and ``truth`` is one vector for all of them.
+    The iterates of a run that has converged wander around the estimate, and no longer drift.
+
+    Args:
+        results: A result of ``EM``, or a dict from titles to results. A result for several data sets has a path for
+            each.
+        truth: The true values ``(d,)``, to be marked by dashed lines. They are the same for all the data sets.
+        parameter_names: The d names, in place of those of the results.
+        ax: One matplotlib Axes for each panel, row by row, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a row for each parameter and a column for each result. A row has one y scale.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def complete(Z, theta, rng, nsims):
+        ...     return np.where(np.isnan(Z), rng.normal(theta, 1, (nsims, len(Z))), Z)
+        >>> def mode(completed, theta):
+        ...     return completed.mean()
+        >>> result = ne.EM(np.array([4.0, 5.0, 6.0, np.nan]), mode, complete, 0.0, verbose=False, seed=1)
+        >>> figure = ne.plotiterates(result, parameter_names=["mu"])
+        >>> figure.axes[0].get_ylabel()
+        'mu'
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     columns = dict(results) if isinstance(results, Mapping) else {"": results}
     if not columns or not all(isinstance(result, EMResult) for result in columns.values()):

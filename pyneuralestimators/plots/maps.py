@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import Colormap, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ..data.arrays import is_xarray
 from ..data.axes import rows_and_columns
 from ..data.sets import Status
-from .canvas import MOST_PANELS, Canvas, colour, labels, literal
+from .canvas import MOST_PANELS, Canvas, Panels, colour, labels, literal
 from .meshes import Mesh, centres, colour_bar, label_axis, shared_norm, title_of
 from .tables import Labels
 
@@ -23,12 +23,37 @@ MARKS = {"misfit": ("Does not fit the model", "////", "x"), "vague": ("Little mo
 """The label of each, its hatching on a map, and its marker on a line."""
 
 
-def plotmap(result: Any, parameter_labels: Labels = None, *, cmap: Any = "viridis", ax: Any = None) -> Figure:
-    """The result of ``estimatemap``, on its own coordinates, with a colour scale for each parameter and NaN in grey.
+def plotmap(
+    result: xr.DataArray, parameter_labels: Labels = None, *, cmap: str | Colormap = "viridis", ax: Panels = None
+) -> Figure:
+    """Plot a map of local estimates on its own coordinates.
 
-    Any further dimension, such as time or the levels of quantiles, gives a row of panels for each parameter. Windows
-    that do not fit the model are hatched, and those that are little more than the prior are dotted. A classifier's
-    probabilities run from 0 to 1. A map along one dimension is a line, with a band between the outer quantiles.
+    Windows with no estimate are grey. Those that do not fit the model are hatched, and those whose result is little
+    more than the prior are dotted. A map along one dimension is a line, with a band between the outer quantiles.
+
+    Args:
+        result: The xarray that ``estimatemap`` gives, over one or two dimensions of space.
+        parameter_labels: A dict from the name of a parameter to the text to show for it, which may use mathtext.
+        cmap: A matplotlib colour map, or its name.
+        ax: One matplotlib Axes for each panel, row by row, to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib figure, with a panel and a colour scale for each parameter. Any further dimension, such as time
+        or the levels of quantiles, gives each parameter a row of panels. A classifier's scales run from 0 to 1.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import pyneuralestimators as ne
+        >>> model = ne.models.GaussianProcess((8, 8))
+        >>> estimator = ne.PointEstimator(ne.nn.cnn(), parameter_names=model.parameter_names)
+        >>> estimator = ne.train(
+        ...     estimator, sampler=model.prior, simulator=model.simulate, K=1000, epochs=2, seed=1, verbose=False)
+        >>> field = ne.models.GaussianProcess((24, 24), spacing=1 / 7).simulate([0.2], rng=2)[0, 0]
+        >>> figure = ne.plotmap(ne.estimatemap(estimator, field, stride=4, verbose=False))
+        >>> figure.axes[0].get_title()
+        'range'
+        >>> plt.show()  # doctest: +SKIP
+        >>> plt.close(figure)
     """
     axis = next((dim for dim in ("parameter", "model") if dim in getattr(result, "coords", ())), None)
     if not is_xarray(result) or axis is None:

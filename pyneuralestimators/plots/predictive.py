@@ -10,47 +10,68 @@ import pandas as pd
 
 from .. import checks
 from ..assessment.predictive import SITE_VARIOGRAM, predictive_table
+from ..data.aliases import AnyData, Seed, Table
 from ..data.arrays import is_pandas
 from ..data.tables import column_names
 from ..estimators import Ensemble, Estimator
 from ..evaluation import Call, Options
 from ..inference.simulating import Lookalikes
-from .canvas import Canvas, colour, literal
+from .canvas import Canvas, Panels, colour, literal
 
 
 def checkmodel(
     estimator: Estimator | Ensemble,
-    Z: Any,
+    Z: AnyData,
     simulator: Callable[..., Any],
-    X: Any = None,
+    X: Table | None = None,
     *,
     B: int = 400,
     simulator_args: Sequence[Any] | None = None,
     simulator_kwargs: Mapping[str, Any] | None = None,
-    seed: Any = None,
+    seed: Seed = None,
     plot: bool = True,
-    ax: Any = None,
+    ax: Panels = None,
     **options: Unpack[Options],
 ) -> pd.DataFrame:
-    """Compare one data set with ``B`` simulations at its estimate, or from its posterior, and plot the comparison.
+    """Check whether one data set looks like simulations from the model that was fitted to it.
 
-    The simulator is one that ``train`` takes, and its simulations get the m and the gaps of ``Z``. The plot has a
-    variogram for fields, autocorrelations for series, χ(u) for ranked data, and quantiles otherwise. Whatever the
-    encoding leaves free, such as the units under ``Standardising()``, is not compared.
+    The simulations are made at the estimate, or at draws from the posterior, and get the m and the gaps of the data.
+    The plot compares variograms for fields, autocorrelations for series, the tail dependence χ(u) for ranked data, and
+    quantiles otherwise. Whatever the encoding leaves free, such as the units under ``Standardising()``, is not
+    compared.
+
+    Args:
+        estimator: A trained estimator or ensemble of any kind.
+        Z: One data set of m replicates, ``(m, *replicate)``, or one bare replicate.
+        simulator: A function ``simulator(theta, rng)``, as in ``train``.
+        X: The set-level inputs ``(q,)``, if the estimator was trained with any.
+        B: The number of simulations, which is at least 20.
+        simulator_args: Further positional arguments for the simulator.
+        simulator_kwargs: Further keyword arguments for the simulator.
+        seed: An integer or a numpy generator, which makes the result repeatable.
+        plot: Whether to draw the comparison.
+        ax: One matplotlib Axes for each curve that is compared, to draw on. By default a new figure is made.
+        **options: ``tau``, ``dims``, ``extrapolate``, ``batchsize``, ``use_gpu`` and ``engine``, as in ``estimate``.
 
     Returns:
-        A row for each ``statistic``, and for each lag or level that it is ``at``. It has the ``observed`` value, the
-        ``median`` of the simulations, the ends ``lower`` and ``upper`` of their central 95%, and a two-sided
+        A table with a row for each ``statistic``, and for each lag or level that it is ``at``. It has the ``observed``
+        value, the ``median`` of the simulations, the ends ``lower`` and ``upper`` of their central 95%, and a two-sided
         ``p_value``. The last row has one p-value for all together. The data chose the parameters, so the p-values err
         on the large side.
 
     Examples:
-        >>> from pyneuralestimators import nn, train
+        These data are more spread out than the model allows.
+
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
+        >>> def sampler(K, rng):
+        ...     return rng.normal(size=(K, 1))
         >>> def simulator(theta, rng):
-        ...     return rng.normal(theta, 1, (len(theta), 50))
-        >>> estimator = train(nn.mlp(), sampler=lambda K, rng: rng.normal(size=(K, 1)), simulator=simulator,
-        ...     K=2000, epochs=3, seed=1, verbose=False)
-        >>> table = checkmodel(estimator, np.linspace(-4, 4, 50), simulator, seed=1, plot=False)
+        ...     return rng.normal(theta, 1, (len(theta), 20))
+        >>> estimator = ne.PointEstimator(ne.nn.mlp())
+        >>> estimator = ne.train(
+        ...     estimator, sampler=sampler, simulator=simulator, K=200, epochs=1, seed=1, verbose=False)
+        >>> table = ne.checkmodel(estimator, np.linspace(-3, 3, 20), simulator, seed=1, plot=False)
         >>> bool(table.set_index("statistic").p_value["standard deviation"] < 0.01)
         True
     """
