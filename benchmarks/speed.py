@@ -45,7 +45,8 @@ NOTES = """
 - `cnn()` has our defaults, with 4000 fields for the rough error and 12,500 for the fine one. BayesFlow and sbi share a
   small convolutional network, four times K fields, batches of 128 and a rate of 5e-3. Their clocks include
   compilation, and leave out imports and the finding of their errors.
-- One estimate is the median of many calls, with the vignette's network for us and for upstream.
+- One estimate is the median of many calls, with the vignette's network for us and for upstream. For the first estimate
+  of a process, the Python sides load a saved estimator, and upstream only builds one.
 - "Over" marks a side that stopped short of the error, at the time shown.
 """
 
@@ -108,8 +109,10 @@ class Sides:
 
     def _ours(self, engine: str, task: str) -> Result:
         command = self._script(engine, task)
-        if task in ("simulation", "default", "frozen"):
+        if task in ("simulation", "default", "frozen", "save"):
             return report(command, 1 if task == "simulation" else self.threads)
+        if task == "estimate" or task.startswith("many"):
+            self.ours("torch", "save")
         choices = self._choices(engine == "julia", task)
         return self._tuned((engine, task), lambda threads: report(command, self.threads, _variables(threads)), choices)
 
@@ -120,13 +123,16 @@ class Sides:
         choices = self._choices(False, task)
         return self._tuned((task,), lambda threads: report(command, self.threads, _variables(threads) | path), choices)
 
-    def _peer(self, name: str) -> Result:
+    def _peer(self, name: str, task: str) -> Result:
         probe = f"import importlib.util as u; print('{{}}' if u.find_spec({name!r}) else '')"
         if not shutil.which(self.peers) or not report([self.peers, "-c", probe], 1):
             raise Unavailable(f"{name} is absent")
-        command = [self.peers, PEERS / f"with_{name}.py", self.folder, 2 if self.quick else PEER_EPOCHS]
+        if task == "first":
+            self.peer(name, "estimate")
+        epochs = PEER_EPOCHS if task == "training" and not self.quick else 2
+        command = [self.peers, PEERS / f"with_{name}.py", self.folder, epochs, task]
         backend = {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
-        return self._tuned((name,), lambda threads: report(command, threads[1], backend), self._choices(False, ""))
+        return self._tuned((name, task), lambda threads: report(command, threads[1], backend), self._choices(False, ""))
 
     def _upstream(self, *tasks: str) -> Result:
         """For each task, what its log says of each epoch and when."""
@@ -150,7 +156,7 @@ class Sides:
                 if line.startswith("Task: "):
                     run = result[line.split()[1]] = {"ends": [], "errors": [], "seconds": []}
                 elif line.startswith("{"):
-                    run |= json.loads(line)
+                    run |= {"reported": run.get("reported", seconds)} | json.loads(line)
                 elif epoch := re.search(r"Validation risk: (\S+).*Epoch time: (\S+)", line):
                     for name, value in {"ends": seconds, "errors": epoch[1], "seconds": epoch[2]}.items():
                         run[name].append(float(value))
@@ -179,6 +185,8 @@ def _cost(result: Result) -> float:
         return sum(map(_cost, result.values()))
     if "estimate" in result and "training" not in result:
         return result["estimate"]
+    if "first" in result:
+        return result["reported"]
     return statistics.median(result["seconds"]) if "seconds" in result else result["training"]
 
 
@@ -249,14 +257,32 @@ def training(s: Sides, peer: str) -> Iterator[Row]:
         peer,
         10,
         lambda: until(s.ours("torch", "cnn"), "training", TARGET),
-        lambda: until(s.peer(peer.lower()), "training", TARGET),
+        lambda: until(s.peer(peer.lower(), "training"), "training", TARGET),
     )
 
 
 def estimate(s: Sides, engine: str) -> Iterator[Row]:
     work, ours = f"{engine}, one `estimate`", lambda: Figure(s.ours(engine.lower(), "estimate")["estimate"])
-    yield work, "BayesFlow", 50, ours, lambda: Figure(s.peer("bayesflow")["estimate"])
-    yield work, "upstream", 1 / 3, ours, lambda: Figure(s.direct("estimate")["estimate"])
+    yield work, "BayesFlow", 20, ours, lambda: Figure(s.peer("bayesflow", "estimate")["estimate"])
+    yield work, "upstream", 1 / 1.5, ours, lambda: Figure(s.direct("estimate")["estimate"])
+
+
+def travelling(s: Sides) -> Iterator[Row]:
+    work = "numpy, from a new process to the first estimate"
+
+    def ours() -> Figure:
+        return Figure(s.ours("numpy", "estimate")["reported"])
+
+    yield work, "upstream", 20, ours, lambda: Figure(s.direct("estimate")["reported"])
+    yield work, "BayesFlow", 5, ours, lambda: Figure(s.peer("bayesflow", "first")["reported"])
+    yield work, "sbi", 5, ours, lambda: Figure(s.peer("sbi", "first")["reported"])
+
+
+def many(s: Sides, network: str) -> Row:
+    def side(engine: str) -> Callable[[], Figure]:
+        return lambda: Figure(s.ours(engine, f"many {network}")["estimate"])
+
+    return f"numpy, {4 * s.K:,} data sets in one call ({network})", "torch", 1 / 2, side("numpy"), side("torch")
 
 
 def release(s: Sides) -> Iterator[Row]:
@@ -287,7 +313,9 @@ ROWS: dict[str, Callable[[Sides], Any]] = {
     "thin": thin,
     "start": lambda s: [*start(s, "torch", 10), *start(s, "Julia", 3)],
     "training": lambda s: [*training(s, "BayesFlow"), *training(s, "sbi")],
-    "estimate": lambda s: [*estimate(s, "torch"), *estimate(s, "Julia")],
+    "estimate": lambda s: [row for engine in ("numpy", "torch", "Julia") for row in estimate(s, engine)],
+    "travelling": travelling,
+    "many": lambda s: [many(s, "vignette"), many(s, "cnn")],
     "release": release,
     "simulation": simulation,
     "import": importing,

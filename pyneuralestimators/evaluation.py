@@ -24,7 +24,7 @@ from .data.support import Objection, far_sets, fill_values
 from .data.tables import Given
 from .engines.base import Forward
 from .estimators.base import Estimator, Group, accepted
-from .estimators.build import built
+from .estimators.build import built_to_evaluate
 from .estimators.findings import Findings
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Evaluator:
         with _lock:
             networks, key = _networks.setdefault(estimator, {}), (self.engine, self.use_gpu)
             if key not in networks:
-                networks[key] = built(estimator, self.engine, self.use_gpu)
+                networks[key] = built_to_evaluate(estimator, self.engine, self.use_gpu)
             return networks[key]
 
     def prepared(self, estimator: Estimator, sets: Sets, block: NDArray[np.int64]) -> Prepared:
@@ -133,7 +133,7 @@ class Evaluator:
 
     def blocks(self, data: Collection, device: str = "cpu") -> Iterator[tuple[NDArray[np.int64], Sets]]:
         """Each after the positions of its data sets."""
-        return data.placed_blocks(self.batchsize or max(data.sets_per_block // _shrinkage(device), 1))
+        return data.placed_blocks(self.batchsize, _shrinkage(device))
 
     def __call__(self, estimator: Estimator, data: Collection, pooled: bool = False) -> NDArray:
         """``Forward.evaluate`` on all of ``data``, ``with_predicted``. Of an ensemble, the first member scores them."""
@@ -141,7 +141,7 @@ class Evaluator:
         for block, sets in self.blocks(data, network.device):
             prepared = self.prepared(estimator, sets, block)
             outputs = network.evaluate(prepared.batch, pooled)
-            if not np.isfinite(outputs).all():
+            if np.count_nonzero(np.isfinite(outputs)) < outputs.size:
                 replace(self, findings=None).screen(estimator, sets)  # That says more, if it has an objection.
                 overflows = ~np.isfinite(outputs).all(axis=1)
                 sets.refuse(overflows, "makes the network overflow; are its units right?", Status.OUT_OF_RANGE)

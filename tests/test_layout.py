@@ -54,7 +54,7 @@ def test_imports_point_one_way():
             assert LEVEL[part(other)] <= LEVEL[part(module)], f"{module} imports {other}"
             if part(module) == "models":
                 assert part(other) in ("models", "data", "checks"), f"{module} imports {other}"
-            if other.startswith(("engines.julia", "engines.torch")):
+            if other.startswith(("engines.julia", "engines.torch", "engines.numpy")):
                 assert part(module) in ("engines", "interop", "jl", "cli"), f"{module} imports {other}"
 
 

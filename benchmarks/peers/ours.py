@@ -10,7 +10,7 @@ import numpy as np
 from shared import fields, median_seconds, say, values
 
 import pyneuralestimators as ne
-from pyneuralestimators import models, nn
+from pyneuralestimators import nn
 
 BRIEF = {"start": (4000, 2), "cnn": (12_500, 3)}
 """The number of fields and of epochs for ``cnn()``, on its way to the rough error and to the fine one."""
@@ -34,7 +34,7 @@ def pairs(folder: str, part: str) -> tuple[Any, Any]:
 
 def simulation(K: int) -> None:
     """The seconds for a field, from the built-in model and from a Cholesky factor for each draw."""
-    model, rng = models.GaussianProcess((16, 16)), np.random.default_rng(1)
+    model, rng = ne.models.GaussianProcess((16, 16)), np.random.default_rng(1)
     theta, cells = model.prior(K, rng), np.indices((16, 16)).reshape(2, -1).T / 15
     distances = np.linalg.norm(cells[:, None] - cells, axis=-1)
 
@@ -58,7 +58,7 @@ def thin(folder: str, epochs: int) -> None:
 
 def defaults(task: str) -> None:
     """The seconds of whole calls of ``train``, simulation included. This runs under release 0.1.0 too."""
-    model = models.GaussianProcess((16, 16))
+    model = ne.models.GaussianProcess((16, 16))
     estimator = ne.PointEstimator(nn.cnn(), bounds=model.bounds)
     data = {"sampler": model.prior, "simulator": model.simulate, "seed": 1, "use_gpu": False, "verbose": False}
     start = time.perf_counter()
@@ -71,12 +71,33 @@ def defaults(task: str) -> None:
     say(training=time.perf_counter() - start)
 
 
+def applied(folder: str, task: str) -> None:
+    """With the estimators that the task "save" left."""
+    estimator, Z = ne.load(f"{folder}/vignette.npz"), fields(folder, "val")[1][:1]
+    say(first=ne.estimate(estimator, Z, use_gpu=False).item())
+    if task == "estimate":
+        return say(estimate=median_seconds(lambda: ne.estimate(estimator, Z, use_gpu=False), 501))
+    estimator, Z = ne.load(f"{folder}/{task}.npz"), fields(folder, "large")[1]
+    say(estimate=median_seconds(lambda: ne.estimate(estimator, Z, use_gpu=False), 3))
+
+
+def save(folder: str) -> None:
+    theta, Z = (array[:4000] for array in fields(folder, "train"))
+    for name, network in {"vignette": vignette(), "cnn": nn.cnn()}.items():
+        estimator = ne.train(network, theta_train=theta, Z_train=Z, epochs=3, seed=1, verbose=False)
+        ne.save(estimator, f"{folder}/{name}.npz")
+
+
 def main(folder: str, epochs: int, engine: str, task: str) -> None:
     if task == "simulation":
         return simulation(1000)
     if task == "thin":
         return thin(folder, epochs)
     ne.set_engine(engine)
+    if task == "save":
+        return save(folder)
+    if task == "estimate" or task.startswith("many "):
+        return applied(folder, task.removeprefix("many "))
     if engine == "torch":
         import torch  # noqa: F401  The peers' clocks start after their imports too.
     if task in ("default", "m30", "frozen"):
@@ -92,13 +113,9 @@ def main(folder: str, epochs: int, engine: str, task: str) -> None:
         encoding = ne.Censoring(tau=(0.5, 0.99)) if task == "censored" else None
         estimator = ne.PointEstimator(vignette() if gridded else slides(), encoding=encoding)
         options |= {"optimiser": "adam", "batchsize": 32, "learning_rate": 5e-4}
-    if task == "estimate":
-        theta_train, Z_train = theta_train[:3000], Z_train[:3000]
     train, start = ne.train, time.perf_counter()
     estimator = train(estimator, theta_train=theta_train, theta_val=theta_val, Z_train=Z_train, Z_val=Z_val, **options)
     training, history = time.perf_counter() - start, estimator.history[1:]
-    if task == "estimate":
-        return say(estimate=median_seconds(lambda: ne.estimate(estimator, Z_val[:1], use_gpu=False), 501))
     say(training=training, seconds=history["seconds"].tolist(), errors=history["validation_risk"].tolist())
 
 

@@ -40,6 +40,8 @@ end
 
 function one_estimate()
     estimator, Z = vignette(), fields("val")[2][1:1]
+    println("""{"first": $(only(estimate(estimator, Z; use_gpu = false)))}""")
+    flush(stdout)
     times = sort([@elapsed(estimate(estimator, Z; use_gpu = false)) for _ in 1:501])
     println("""{"estimate": $(times[251])}""")
 end

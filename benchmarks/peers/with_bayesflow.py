@@ -1,4 +1,4 @@
-"""BayesFlow on JAX, as a point estimator of the median: python with_bayesflow.py FOLDER EPOCHS."""
+"""BayesFlow on JAX, as a point estimator of the median: python with_bayesflow.py FOLDER EPOCHS TASK."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ import numpy as np
 from shared import Clock, fields, median_seconds, say
 
 
+@keras.saving.register_keras_serializable()
 class Summary(bf.networks.SummaryNetwork):
     """Two convolutions and a mean over the grid. On this task it does better than the vignette's network."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         convolutions = [keras.layers.Conv2D(16, 3, strides=stride, activation="relu") for stride in (1, 2)]
         self.network = keras.Sequential([*convolutions, keras.layers.GlobalAveragePooling2D()])
 
@@ -23,9 +24,19 @@ class Summary(bf.networks.SummaryNetwork):
         return self.network(x)
 
 
-def main(folder: str, epochs: int) -> None:
+def first(folder: str) -> None:
+    """Load what the task "estimate" saved, and use it once."""
+    Z = fields(folder, "val")[1][:1, 0, ..., None]
+    approximator = keras.saving.load_model(f"{folder}/bayesflow.keras")
+    say(first=approximator.estimate(conditions={"Z": Z})["theta"]["median"].item())
+
+
+def main(folder: str, epochs: int, task: str) -> None:
+    if task == "first":
+        return first(folder)
     keras.utils.set_random_seed(1)
-    data, held = ({"theta": t, "Z": Z[:, 0, ..., None]} for t, Z in (fields(folder, p) for p in ("large", "val")))
+    parts = ("large" if task == "training" else "val", "val")
+    data, held = ({"theta": t, "Z": Z[:, 0, ..., None]} for t, Z in (fields(folder, part) for part in parts))
 
     def estimate(Z: Any) -> Any:
         return workflow.estimate(conditions={"Z": Z})["theta"]["median"]
@@ -45,9 +56,11 @@ def main(folder: str, epochs: int) -> None:
     )
     callback = keras.callbacks.LambdaCallback(on_epoch_end=end_of_epoch)
     workflow.fit_offline(data, epochs=epochs, batch_size=128, callbacks=[callback], verbose=0)
-    clock.say()
-    say(estimate=median_seconds(lambda: estimate(held["Z"][:1]), 31))
+    if task == "training":
+        return clock.say()
+    workflow.approximator.save(f"{folder}/bayesflow.keras")
+    say(estimate=median_seconds(lambda: estimate(held["Z"][:1]), 501))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

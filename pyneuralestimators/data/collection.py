@@ -17,6 +17,9 @@ from .netcdf import without_default_fill
 from .sets import SITE_VALUES, Sets, block_values
 from .stations import Observations
 
+ONLY = np.zeros(1, np.int64)
+ONLY.flags.writeable = False
+
 
 @dataclass(frozen=True)
 class Collection:
@@ -48,10 +51,10 @@ class Collection:
                 replicate = tuple(shapes.max(axis=0).tolist())
         else:
             replicate = Z.shape[2:]
-            m = np.full(len(Z), Z.shape[1] if Z.size else 0)
+            m = np.array([Z.shape[1] if Z.size else 0]).repeat(len(Z))
         if not len(m):
             raise ValueError(f"{name} is empty: it holds no data set")
-        if not m.all():
+        if np.count_nonzero(m) < len(m):
             raise ValueError(f"data set {m.argmin()} of {name} is empty")
         return cls(Z, m, replicate, name, shapes=shapes, **fields)
 
@@ -63,8 +66,9 @@ class Collection:
         """The number of values in a data set."""
         if _are_at_sites(self.Z):
             return SITE_VALUES * float(np.mean([one.values.size for one in self.Z]))
-        cells = math.prod(self.replicate) if self.shapes is None else self.shapes.prod(axis=1)
-        return float(np.mean(self.m * cells))
+        if self.shapes is not None:
+            return float(np.mean(self.m * self.shapes.prod(axis=1)))
+        return int(np.add.reduce(self.m)) * math.prod(self.replicate) / len(self.m)
 
     @property
     def sets_per_block(self) -> int:
@@ -115,14 +119,21 @@ class Collection:
         index = np.concatenate(runs)
         return replace(self, Z=Z.compute(), m=self.m[index], per_set=self._inputs(index))
 
-    def placed_blocks(self, most: int | None = None) -> Iterator[tuple[NDArray[np.int64], Sets]]:
-        """Blocks of data sets that are ``alike``, each after their positions here."""
+    def placed_blocks(self, most: int | None = None, pieces: int = 1) -> Iterator[tuple[NDArray[np.int64], Sets]]:
+        """Blocks of data sets that are ``alike``, each after their positions here.
+
+        A block has ``most`` data sets, or else is cut into so many ``pieces``.
+        """
+        if len(self.m) == 1:  # The commonest call is spared the sizing of blocks.
+            yield ONLY, self.take(ONLY)
+            return
+        most = most or max(self.sets_per_block // pieces, 1)
         if runs := self.runs():  # A chunk is computed once, and not for each block in it.
             for run in runs:
                 for places, sets in self.loaded([run]).placed_blocks(most):
                     yield run[places], replace(sets, index=run[places])
             return
-        size = min(self.sets_per_block, most or len(self))
+        size = min(self.sets_per_block, most)
         for group in self.alike(np.arange(len(self))):
             for start in range(0, len(group), size):
                 yield group[start : start + size], self.take(group[start : start + size])

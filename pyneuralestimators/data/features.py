@@ -121,8 +121,11 @@ class Features:
         if grid != self.grid:
             return _shared(self.kind, grid)(prepared)
         m, X, conditions = prepared.batch.m, prepared.batch.X, prepared.conditions
-        # At sites, the inputs start with the fit of each covariance, which is judged, and its mean, which is left out.
-        given = [np.log(conditions[:, :1]), conditions[:, 1:2], np.arcsinh(X[:, 2 * fits :]), X[:, :fits]]
+        given = [np.log(conditions[:, :1]), conditions[:, 1:2]]
+        if (
+            X.size
+        ):  # At sites, these start with the fit of each covariance, which is judged, and its mean, which is not.
+            given += [np.arcsinh(X[:, 2 * fits :]), X[:, :fits]]
         rows = prepared.values.reshape(-1, self.size).clip(-1e7, 1e7)  # Fourth powers must fit in float32.
         if len(m) == 1:
             return np.concatenate([*given, *self._statistics(rows[None], len(rows))], axis=1)

@@ -15,6 +15,8 @@ FAR = 3
 code or a far pair by chance, so those must be ten times as far."""
 DISTINCT = 8
 """That range must rest on this many distinct values, or counts and indicators would have far values."""
+FEW = 2000
+"""So many values are quick to sort."""
 
 _NINES = [
     sign * (10**whole - 10**-part) for sign in (-1, 1) for whole in range(2, 7) for part in range(min(4, 7 - whole))
@@ -24,6 +26,7 @@ CODES = sorted(
 )
 """Customary fill values. One of these need not repeat."""
 _AROUND_CODES = np.sort(np.outer(CODES, [1 - 1e-7, 1 + 1e-7]).ravel())
+_CLEAR_OF_CODES = float(_AROUND_CODES[_AROUND_CODES < 0].max()), float(_AROUND_CODES[_AROUND_CODES > 0].min())
 
 
 def is_code(values: Any) -> Any:
@@ -57,6 +60,8 @@ def fill_in(column: NDArray) -> float:
 def fills(sets: Sets, ndim: int) -> dict[int, float]:
     """The fill value in each data set that has one. Each channel of a grid of ``ndim`` axes is a variable."""
     channels = math.prod(sets.rows.shape[1 + ndim :])
+    if channels == len(sets.m) == 1 and _has_plain_ends(sets.rows):
+        return {}
     sizes = sets.m * math.prod(sets.rows.shape[1 : 1 + ndim])
     if channels > 1 and sizes.max() < DISTINCT:  # Too few values to judge a channel by, so all are taken together.
         channels, sizes = 1, sizes * channels
@@ -71,6 +76,16 @@ def fills(sets: Sets, ndim: int) -> dict[int, float]:
             if positions[k] not in found and not np.isnan(fill := fill_in(ordered[k, j])):
                 found[positions[k]] = fill
     return dict(sorted(found.items()))
+
+
+def _has_plain_ends(values: NDArray) -> bool:
+    """The opposite of ``_has_a_suspect``, in a third of the time, for a few values of one variable with no gaps."""
+    if not 1 < values.size <= FEW:
+        return False
+    ordered = values.flatten()
+    ordered.sort()
+    (least, second), (last_but_one, greatest) = ordered[:2].tolist(), ordered[-2:].tolist()
+    return _CLEAR_OF_CODES[0] < least < second and last_but_one < greatest < _CLEAR_OF_CODES[1]
 
 
 def _has_a_suspect(columns: NDArray, sizes: NDArray) -> bool:

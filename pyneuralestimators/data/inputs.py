@@ -111,7 +111,7 @@ class Inputs:
             return (self.residuals.width(channels),)
         return (*self.replicate[: self.ndim], self._finished(np.empty((0, channels), np.float32)).shape[1])
 
-    @property
+    @cached_property
     def size_names(self) -> tuple[str, ...]:
         """What may vary about a grid or a layout of sites, and is checked against training."""
         if self.residuals:
@@ -185,18 +185,14 @@ class Inputs:
         """The network is told of no m above ``largest_m``."""
         encoded = self._encoded(sets, largest_m)
         rows, standardised, extra = self._laid_out(encoded)
-        centre = self.data_scale.centre.reshape(-1, *[1] * self.ndim)
-        gain = self.data_scale.gain.reshape(centre.shape)
-        scaled = np.empty(rows.shape, dtype=np.float32)
-        with np.errstate(over="ignore"):  # The check of the summaries refuses what overflows here.
-            np.multiply(rows - centre, gain, out=scaled, casting="same_kind")
-            extra = ((extra - self.set_scale.centre) * self.set_scale.gain).astype(np.float32)
+        scaled, extra = self._scaled(rows, extra)
         shown = scaled if standardised is None else np.ascontiguousarray(standardised, np.float32)
 
         conditions = np.empty((len(sets.m), 2 + self.q + len(self.size_names)))
         conditions[:, 0] = [one.m for one in sets.sites] or sets.m
         conditions[:, 1] = encoded.missing
-        conditions[:, 2 : 2 + self.q] = sets.X
+        if self.q:
+            conditions[:, 2 : 2 + self.q] = sets.X
         if self.size_names:
             conditions[:, 2 + self.q :] = self.sizes(sets)
         if self.free_axes:
@@ -207,10 +203,23 @@ class Inputs:
         def uncompressed() -> NDArray:
             if self.knees is None or compressed is None:
                 return scaled
-            return np.where(self.knees.gain.reshape(centre.shape) > 0, np.sinh(compressed), scaled)
+            return np.where(self.knees.gain.reshape(-1, *[1] * self.ndim) > 0, np.sinh(compressed), scaled)
 
         batch = Batch(self._finished(shown), encoded.m, extra)
         return Prepared(batch, conditions, scaled, encoded.ties, uncompressed, encoded.missing)
+
+    @cached_property
+    def _scale_of_rows(self) -> Affine:
+        shape = (-1, *[1] * self.ndim)
+        return Affine(self.data_scale.centre.reshape(shape), self.data_scale.gain.reshape(shape))
+
+    @np.errstate(over="ignore")  # The check of the summaries refuses what overflows here.
+    def _scaled(self, rows: NDArray, extra: NDArray) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        scaled, scale = np.empty(rows.shape, np.float32), self._scale_of_rows
+        np.multiply(rows - scale.centre, scale.gain, out=scaled, casting="same_kind")
+        if extra.size:
+            extra = (extra - self.set_scale.centre) * self.set_scale.gain
+        return scaled, extra.astype(np.float32)
 
     def _laid_out(self, encoded: Sets) -> tuple[NDArray, NDArray | None, NDArray]:
         """The rows in the engine's layout; what the network sees, if not those on one scale; and the rest."""
@@ -234,7 +243,8 @@ class Inputs:
         if self.residuals:
             return self._at_sites(self._check_values(sets))
         sets = self._check_values(self._padded(sets) if self.free_axes else sets)
-        for step in sorted([*self._steps, Statistics(self.statistics, largest_m)], key=lambda step: step.stage):
+        steps = [*self._steps, Statistics(self.statistics, largest_m)] if self.statistics else self._steps
+        for step in sorted(steps, key=lambda step: step.stage):
             sets = step(sets)
         return sets
 
@@ -300,4 +310,4 @@ def _cells(parts: Sequence[NDArray]) -> NDArray:
 
 def _set_level(sets: Sets) -> NDArray:
     """``(K, n)``: what the encodings added, and then X."""
-    return np.concatenate([*(values for _, values in sets.extra), sets.X], axis=1)
+    return np.concatenate([*(values for _, values in sets.extra), sets.X], axis=1) if sets.extra else sets.X

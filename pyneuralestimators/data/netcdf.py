@@ -22,7 +22,7 @@ def without_default_fill(values: NDArray) -> NDArray:
     if values.dtype.kind != "f" or values.itemsize < 4:
         return values
     unwritten = values == DEFAULT_FILL
-    return np.where(unwritten, np.nan, values) if unwritten.any() else values
+    return np.where(unwritten, np.nan, values) if np.count_nonzero(unwritten) else values
 
 
 def decoded(Z: Any) -> Any:

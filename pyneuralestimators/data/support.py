@@ -139,9 +139,14 @@ class Support:
         return self.ranges + [[-1], [1]] * (margin + 5 * width / self.count)  # A few draws fall short of the ends.
 
     @cached_property
+    def _inner_limits(self) -> tuple[NDArray, ...]:
+        """The lower and the upper ones of all but the sizes."""
+        return tuple(self.limits[:, : self._first_size])
+
+    @cached_property
     def _outer_limits(self) -> NDArray[np.float64]:
         """The limits, which lie much further out on a side where X has a long tail, since the next draw may too."""
-        limits = self.limits[:, : self._first_size]
+        limits = np.array(self._inner_limits)
         if self.x_quantiles is None:
             return limits
         median, ends = self.x_quantiles[1], self.ranges[:, 2 : self._first_size]
@@ -165,8 +170,9 @@ class Support:
 
     def objections(self, prepared: Prepared) -> Iterator[Objection]:
         """To the sample size, the missing share, X and the ties."""
-        conditions, limits = prepared.conditions[:, : self._first_size], self.limits[:, : self._first_size]
-        outside = (conditions < limits[0]) | (conditions > limits[1])
+        least, most = self._inner_limits
+        conditions = prepared.conditions[:, : len(least)]
+        outside = (conditions < least) | (conditions > most)
         if np.count_nonzero(outside):
             yield from self._of_conditions(conditions, outside)
         if prepared.ties is not None:

@@ -61,9 +61,9 @@ class Typical:
             parts = [self._nearest(statistics[i : i + rows], given) for i in range(0, len(statistics), rows)]
             return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
         matrix, offset, log_determinants = self._flat
-        white = (statistics @ matrix - offset).reshape(len(statistics), *self.means.shape)
+        white = (statistics.dot(matrix) - offset).reshape(len(statistics), *self.means.shape)
         cluster = (np.vecdot(white, white) + log_determinants).argmin(axis=1)
-        judged = white[np.arange(len(white)), cluster, given:]
+        judged = white[:, cluster[0], given:] if len(white) == 1 else white[np.arange(len(white)), cluster, given:]
         return cluster, np.sqrt(np.vecdot(judged, judged))
 
     def judge(self, features: NDArray, outputs: NDArray, given: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
@@ -100,7 +100,7 @@ class Typical:
 
 
 def _joined(features: NDArray, outputs: NDArray, basis: NDArray) -> NDArray:
-    return np.concatenate([features, np.arcsinh(outputs @ basis[:-1] + basis[-1])], axis=1)
+    return np.concatenate([features, np.arcsinh(outputs.dot(basis[:-1]) + basis[-1])], axis=1)
 
 
 def _principal_components(outputs: NDArray) -> NDArray:

@@ -6,60 +6,103 @@ import importlib.util
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from ..nn.base import Network
-from .base import Plan, Trainable
+from .base import Forward, Plan, Trainable
 from .julia.runtime import is_live
 from .julia.source import JuliaNetwork
 
-__all__ = ["JuliaNetwork", "build", "choose", "is_live", "set_engine"]
+__all__ = ["JuliaNetwork", "build", "choose", "forward", "is_live", "set_engine"]
 
-ENGINES = ("julia", "torch")
+ENGINES = ("julia", "torch", "numpy")
+TITLES = {"julia": "Julia", "torch": "torch"}
 VARIABLE = "PYNEURALESTIMATORS_ENGINE"
+REPORTS = {
+    "julia": "For torch, install the torch extra and call set_engine('torch').",
+    "torch": "For Julia, run `pyneuralestimators setup` and call set_engine('julia').",
+    "numpy": "It only evaluates. To train, install the torch extra or run `pyneuralestimators setup`.",
+}
 
 _set: str | None = None
 _automatic: str | None = None
-_reported = False
+_reported: str | None = None
+
+
+class Part(Protocol):
+    """A network or a loss."""
+
+    @property
+    def only_engine(self) -> str | None: ...
 
 
 def set_engine(engine: str | None) -> None:
-    """Use ``"julia"`` or ``"torch"`` from now on, wherever a call names no engine. ``None`` undoes it."""
+    """Use one engine from now on, wherever a call names none.
+
+    Args:
+        engine: ``"julia"``, ``"torch"``, or ``"numpy"``, which evaluates estimators but cannot train them. With
+            ``None`` the package chooses again.
+
+    Examples:
+        >>> set_engine("numpy")
+        >>> set_engine(None)
+    """
     global _set
     _set = engine if engine is None else checks.choice("engine", engine, ENGINES)
 
 
-def choose(engine: str | None = None, networks: Sequence[Network] = (), verbose: bool = True) -> str:
-    """The argument; ``set_engine``; the environment variable; Julia if installed; torch if installed; else Julia."""
-    global _automatic, _reported
+def choose(engine: str | None = None, parts: Sequence[Part] = (), verbose: bool = True, training: bool = False) -> str:
+    """The one that ``parts`` need; the argument; ``set_engine``; the environment variable; or one that is installed."""
     if engine is not None:
         checks.choice("engine", engine, ENGINES)
-    for network in networks:
-        if network.only_engine and engine not in (None, network.only_engine):
-            raise ValueError(f"{network} runs only on {network.only_engine.title()}; got engine={engine!r}")
-        if network.only_engine:
-            return network.only_engine
-    if engine or _set:
-        return str(engine or _set)
-    if os.environ.get(VARIABLE):
-        return checks.choice(VARIABLE, os.environ[VARIABLE], ENGINES)
+    chosen = _needed(parts, engine) or engine or _set
+    if chosen is None and os.environ.get(VARIABLE):
+        chosen = checks.choice(VARIABLE, os.environ[VARIABLE], ENGINES)
+    if chosen == "numpy" and training:
+        raise ValueError("the numpy engine only evaluates; to train, pass engine='torch' or engine='julia'")
+    return chosen or _installed(verbose, training)
+
+
+def _needed(parts: Sequence[Part], engine: str | None) -> str | None:
+    needs: dict[Any, Part] = {part.only_engine: part for part in parts if part.only_engine}
+    if len(needs) > 1:
+        raise ValueError(" and ".join(f"{part} runs only on {TITLES[name]}" for name, part in needs.items()))
+    for name, part in needs.items():
+        if engine not in (None, name):
+            raise ValueError(f"{part} runs only on {TITLES[name]}; got engine={engine!r}")
+    return next(iter(needs), None)
+
+
+def _installed(verbose: bool, training: bool) -> str:
+    """Julia, or else torch. With neither, numpy evaluates, until training installs Julia."""
+    global _automatic, _reported
     if _automatic is None:
         from .julia import environment as julia_environment
 
-        _automatic = "julia" if julia_environment.installed() or not importlib.util.find_spec("torch") else "torch"
-    if verbose and not _reported:
-        _reported = True
-        other = "torch, install the torch extra" if _automatic == "julia" else "Julia, run `pyneuralestimators setup`"
-        name = ENGINES[_automatic == "julia"]
-        print(f"Using the {_automatic} engine. For {other} and call set_engine({name!r}).", file=sys.stderr)
+        without_julia = "torch" if importlib.util.find_spec("torch") else "numpy"
+        _automatic = "julia" if julia_environment.installed() else without_julia
+    if _automatic == "numpy" and training:
+        _automatic = "julia"
+    if verbose and _reported != _automatic:
+        _reported = _automatic
+        print(f"Using the {_automatic} engine. {REPORTS[_automatic]}", file=sys.stderr)
     return _automatic
 
 
+def forward(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> Forward:
+    """A network that need only evaluate. ``use_gpu=None`` takes a CUDA device if there is one."""
+    if engine == "numpy":
+        from .numpy.engine import NumpyNetwork
+
+        return NumpyNetwork(plan, weights, use_gpu)
+    return build(engine, plan, weights, use_gpu)
+
+
 def build(engine: str, plan: Plan, weights: NDArray[np.float32], use_gpu: bool | None) -> Trainable:
-    """``use_gpu=None`` takes a CUDA device if there is one."""
+    """One that can also train."""
     if engine == "julia":
         from .julia.engine import FluxNetwork
 

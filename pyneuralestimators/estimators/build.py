@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,8 @@ from ..engines.probe import Probe, made_up
 from ..nn.base import Slots
 from ..nn.initial import initial_arrays
 from .base import Estimator
+
+F = TypeVar("F", bound=Forward)
 
 
 def inputs_for(estimator: Estimator, geometry: Geometry, largest_m: int, name: str = "Z") -> Inputs:
@@ -88,11 +92,20 @@ class Architecture:
 
 
 def built(estimator: Estimator, engine: str, use_gpu: bool | None) -> Trainable:
-    """The estimator's network on an engine, checked to answer as it did when it was trained."""
+    """The estimator's network on an engine that trains, checked to answer as it did when it was trained."""
+    return _checked(engines.build, estimator, engine, use_gpu)
+
+
+def built_to_evaluate(estimator: Estimator, engine: str, use_gpu: bool | None) -> Forward:
+    """The same on any engine."""
+    return _checked(engines.forward, estimator, engine, use_gpu)
+
+
+def _checked(build: Callable[..., F], estimator: Estimator, engine: str, use_gpu: bool | None) -> F:
     fit = estimator.trained
     if fit.support and not fit.probe:
         estimator.network.check_without_probe()
-    network = engines.build(engine, Architecture.of(estimator, fit.inputs).plan, fit.weights, use_gpu)
+    network = build(engine, Architecture.of(estimator, fit.inputs).plan, fit.weights, use_gpu)
     if fit.probe:
         fit.probe.check(network)
     return network

@@ -87,21 +87,24 @@ class Link:
         return 1e-3 * np.where(self.logged, np.exp((self.mean - 2 * self.sd) * self.logged), self.sd)
 
     @cached_property
-    def _in_use(self) -> tuple[bool, bool]:
-        return bool(self.logistic.any()), bool(self.soft.any())
+    def _in_use(self) -> tuple[bool, bool, bool]:
+        return bool(self.logistic.any()), bool(self.soft.any()), bool(np.isfinite(self.bounds).any())
+
+    @cached_property
+    def _straight(self) -> tuple[NDArray, NDArray]:
+        """The intercept and the slope in ``v`` of all that is linear in it."""
+        return self.mean + self.sd * (self.offset + self.linear * self.shift), self.sd * self.linear * self.gain
 
     def __call__(self, v: NDArray) -> NDArray[np.float64]:
-        u = self.shift + self.gain * v
-        y = self.offset + self.linear * u
-        has_logistic, has_soft = self._in_use
+        (intercept, slope), (has_logistic, has_soft, has_bounds) = self._straight, self._in_use
+        theta = intercept + slope * v
         if has_logistic:
-            y = y + self.logistic * (1 + np.tanh(u / 2)) / 2
+            theta += self.sd * self.logistic * (1 + np.tanh((self.shift + self.gain * v) / 2)) / 2
         if has_soft:
-            y = y + self.soft * np.logaddexp(0, u)
-        theta = self.mean + self.sd * y
+            theta += self.sd * self.soft * np.logaddexp(0, self.shift + self.gain * v)
         if self.logged is not None:
             theta[..., self.logged] = np.exp(np.clip(theta[..., self.logged], -700, 700))
-        return np.minimum(np.maximum(theta, self.bounds[:, 0]), self.bounds[:, 1])
+        return np.minimum(np.maximum(theta, self.bounds[:, 0]), self.bounds[:, 1]) if has_bounds else theta
 
     def reaches(self, theta: NDArray) -> NDArray:
         """For each row, whether it is strictly within the bounds."""

@@ -96,7 +96,7 @@ class PointEstimator(Estimator):
 
     def point_of(self, group: Group, run: Run, data: Collection) -> NDArray[np.float64]:
         estimates = [member.trained.link(run(member, data)) for member in group.members]
-        result = sum(estimates[1:], estimates[0]) / len(estimates)
+        result = estimates[0] if len(estimates) == 1 else np.mean(estimates, axis=0)
         if run.findings:
             run.findings.of_estimates(result)
         return result

@@ -127,7 +127,7 @@ def train(
         stopping_epochs=checks.integer("stopping_epochs", stopping_epochs),
         optimiser=None if optimiser is None else checks.choice("optimiser", optimiser, OPTIMISERS),
         frozen=bool(freeze_summary_network),
-        engine=engines.choose(engine, [member.network for member in group.members], verbose),
+        engine=engines.choose(engine, [member.network for member in group.members], verbose, training=True),
         seed=int(np.random.default_rng(seed).integers(2**63)),
     )
 

@@ -15,7 +15,7 @@ SOURCE = engines.JuliaNetwork("Dense(1 => 1)", 0, False, False, True, True)
 @pytest.fixture
 def undecided(monkeypatch):
     monkeypatch.delenv(engines.VARIABLE)
-    for name, value in {"_set": None, "_automatic": None, "_reported": False}.items():
+    for name, value in {"_set": None, "_automatic": None, "_reported": None}.items():
         monkeypatch.setattr(engines, name, value)
 
 
@@ -49,10 +49,12 @@ def test_torch_beats_installing_julia_and_the_choice_is_reported_once(undecided,
     assert "torch engine" in line and "pyneuralestimators setup" in line
 
 
-def test_with_neither_it_is_julia_and_the_choice_is_made_once(undecided, no_julia, monkeypatch):
+def test_with_neither_numpy_evaluates_until_training_takes_julia(undecided, no_julia, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(importlib.util, "find_spec", lambda name: None)
-        assert engines.choose() == "julia"
+        assert engines.choose() == "numpy"
+        assert "only evaluates" in capsys.readouterr().err
+        assert engines.choose(training=True) == "julia"
         with pytest.raises(ImportError, match=r"extra \[torch\]"):
             toys.quick(engine="torch")
     assert engines.choose() == "julia"
@@ -67,7 +69,7 @@ def test_julia_source_always_runs_on_julia(undecided):
 
 def test_an_unknown_engine_is_refused(undecided, monkeypatch):
     for function in (ne.set_engine, engines.choose):
-        with pytest.raises(ValueError, match="'julia', 'torch'; got 'jax'"):
+        with pytest.raises(ValueError, match="'julia', 'torch', 'numpy'; got 'jax'"):
             function("jax")
     monkeypatch.setenv(engines.VARIABLE, "jax")
     with pytest.raises(ValueError, match=engines.VARIABLE):

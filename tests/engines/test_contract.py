@@ -12,10 +12,10 @@ from toys import quick
 from upstream import CASES, RATE, built
 
 import pyneuralestimators as ne
-from pyneuralestimators import nn
+from pyneuralestimators import engines, nn
 from pyneuralestimators.data.layout import join_weights, to_engine
 from pyneuralestimators.data.read import read
-from pyneuralestimators.estimators.build import Architecture
+from pyneuralestimators.estimators.build import Architecture, built_to_evaluate
 from pyneuralestimators.training.optimisers import Adam
 
 KEPT = np.load(upstream.FIXTURES / "upstream.npz")
@@ -28,7 +28,24 @@ def batch_of(estimator, Z, X=None):
 
 @pytest.mark.parametrize("name", CASES)
 def test_outputs_are_upstreams(way, name):
-    engine, use_gpu = way
+    check_outputs(*way, name)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_numpys_outputs_are_upstreams(monkeypatch, name):
+    monkeypatch.setenv(engines.VARIABLE, "numpy")
+    check_outputs("numpy", None, name)
+
+
+@pytest.mark.parametrize("name", ["mixture", "flow"])
+def test_numpys_density_is_upstreams(name):
+    (estimator, _), (Z, _, theta) = CASES[name].build(), CASES[name].data()
+    network = built_to_evaluate(estimator, "numpy", None)
+    density = network.density(network.evaluate(batch_of(estimator, Z)), theta)
+    assert_allclose(-density.mean(), KEPT[f"{name}/risk"], rtol=1e-5)
+
+
+def check_outputs(engine, use_gpu, name):
     (estimator, _), (Z, X, theta) = CASES[name].build(), CASES[name].data()
     if isinstance(estimator, ne.PointEstimator):
         ours = ne.estimate(estimator, Z, X, use_gpu=use_gpu)
@@ -37,7 +54,7 @@ def test_outputs_are_upstreams(way, name):
     elif isinstance(estimator, ne.RatioEstimator):
         ours = ne.logratio(estimator, Z, theta, use_gpu=use_gpu)
     else:
-        network = built(estimator, engine, use_gpu)
+        network = built_to_evaluate(estimator, engine, use_gpu)
         ours = network.conditional(network.evaluate(batch_of(estimator, Z)), theta)
     assert_allclose(ours, KEPT[f"{name}/outputs"], atol=1e-5, rtol=1e-5)
 
