@@ -21,6 +21,7 @@ from .data.graphs import SpatialGraph as SpatialGraph
 from .data.graphs import spatialgraph as spatialgraph
 from .data.results import UnusableWarning as UnusableWarning
 from .data.support import ExtrapolationWarning as ExtrapolationWarning
+from .data.vectorised import vectorise as vectorise
 from .engines import set_engine as set_engine
 from .estimators import Ensemble as Ensemble
 from .estimators import IntervalEstimator as IntervalEstimator

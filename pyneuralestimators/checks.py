@@ -81,15 +81,21 @@ def arguments(values: Any) -> tuple[Any, ...]:
     return () if values is None else tuple(values)
 
 
-def training_mode(m: Any, **arguments: Any) -> None:
-    """The arguments of ``train`` that say where its data come from must make one of its three modes."""
+def training_mode(m: Any, may_split: bool = False, **arguments: Any) -> None:
+    """The arguments of ``train`` that say where its data come from must make one of its three modes.
+
+    With ``may_split``, those for validation may all be left out.
+    """
     if m is not None and arguments["simulator"] is None:
         raise ValueError("m is passed to the simulator, and there is none")
     given = [name for name, value in arguments.items() if value is not None]
     fixed = {"theta_train", "theta_val", "Z_train", "Z_val"}
-    modes = ({"sampler", "simulator"}, {"theta_train", "theta_val", "simulator"}, fixed, fixed | {"X_train", "X_val"})
+    modes = [{"sampler", "simulator"}, {"theta_train", "theta_val", "simulator"}, fixed, fixed | {"X_train", "X_val"}]
+    if may_split:
+        modes += [{name for name in mode if not name.endswith("_val")} for mode in modes]
     if set(given) not in modes:
+        optional = " Those for validation may all be left out." if may_split else ""
         raise ValueError(
             "train takes sampler and simulator; or theta_train, theta_val and simulator; or theta_train, theta_val, "
-            f"Z_train and Z_val, perhaps with X_train and X_val. Got {', '.join(given) or 'none of them'}"
+            f"Z_train and Z_val, perhaps with X_train and X_val.{optional} Got {', '.join(given) or 'none of them'}"
         )

@@ -97,3 +97,15 @@ class SharedGenerators:
 def _fingerprint(generators: list[_Shared]) -> bytes:
     states = [generator.state() for generator in generators]
     return pickle.dumps([state.numpy() if hasattr(state, "numpy") else state for state in states])
+
+
+@contextlib.contextmanager
+def torch_seeded(seed: int, device: str = "cpu") -> Iterator[None]:
+    """A context in which torch's own generators follow ``seed``, and no other thread of ours draws from them."""
+    torch = sys.modules["torch"]
+    on_gpu = [torch.cuda.current_device()] if device == "cuda" else []
+    with _lock, torch.random.fork_rng(on_gpu):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield

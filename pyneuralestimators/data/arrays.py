@@ -15,6 +15,10 @@ from numpy.typing import NDArray
 from .netcdf import decoded, without_default_fill
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+UNEQUAL = (
+    "If each group is a data set, pass a list with an array for each. If the groups make up one data set, pad them "
+    "with NaN to one length, and give the estimator encoding=Masking()"
+)
 
 
 class ShapeError(ValueError):
@@ -49,9 +53,16 @@ def is_tensor(value: Any) -> bool:
     return _is_a(value, "torch", "Tensor")
 
 
+def is_dict_of_arrays(value: Any) -> bool:
+    """Whether ``value`` is a dict of columns that have no labels of their own."""
+    return isinstance(value, dict) and all(isinstance(x, np.ndarray) and x.ndim for x in value.values())
+
+
 def is_list_of_arrays(value: Any) -> bool:
     """Whether ``value`` is a list or tuple whose items have axes, even if they are nested lists."""
-    return isinstance(value, list | tuple) and len(value) > 0 and np.ndim(value[0]) > 0
+    if not isinstance(value, list | tuple) or not value:
+        return False
+    return isinstance(value[0], list | tuple) or np.ndim(value[0]) > 0
 
 
 def is_list_of_data_sets(Z: Any) -> bool:
@@ -111,7 +122,7 @@ def _from_pandas(table: Any, name: str) -> NDArray:
 def _stacked(parts: list[NDArray], name: str) -> NDArray:
     shapes = sorted({part.shape for part in parts})
     if len(shapes) > 1:
-        raise ValueError(f"{name} has rows of unequal shapes: {shapes[:4]}")
+        raise ValueError(f"{name} has rows of unequal shapes: {shapes[:4]}. {UNEQUAL}")
     return np.stack(parts)
 
 
@@ -165,6 +176,8 @@ def with_labels_of(template: Any, values: NDArray, /, **more: list[str]) -> Any:
 
 def indexed(values: Any, order: NDArray[np.int64] | slice, axis: int) -> Any:
     """An array of any type, or a list, with the entries ``order`` along one axis."""
+    if isinstance(values, dict):
+        return {name: indexed(column, order, axis) for name, column in values.items()}
     if isinstance(values, list):
         return [values[k] for k in np.arange(len(values))[order]]
     key = (slice(None),) * axis + (order,)
@@ -174,4 +187,6 @@ def indexed(values: Any, order: NDArray[np.int64] | slice, axis: int) -> Any:
 
 
 def copied(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: copied(column) for name, column in value.items()}
     return value.clone() if is_tensor(value) else value.copy()

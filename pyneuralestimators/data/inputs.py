@@ -12,15 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from . import sizes, tempering
-from .arrays import FLOAT32_MAX
+from . import failures, sizes, tempering
 from .axes import Axis
 from .dimensions import Geometry
 from .encodings import Encoding, Masking, Statistics
 from .layout import Batch, to_engine
 from .residuals import Residuals
 from .scaling import Affine
-from .sets import Sets, Status
+from .sets import Sets
 from .stations import SIZES
 
 SCALE_SAMPLE = 2**16
@@ -133,8 +132,8 @@ class Inputs:
 
     def blank(self) -> Batch:
         """One data set of zeros, to learn the size of an output from."""
-        rows = np.zeros((1, *self.shape[::-1]), np.float32)
-        return Batch(rows, np.ones(1, np.int64), np.zeros((1, self.extra), np.float32))
+        rows = np.zeros((self.needed_m or 1, *self.shape[::-1]), np.float32)
+        return Batch(rows, np.array([len(rows)]), np.zeros((1, self.extra), np.float32))
 
     def unscaled(self) -> Inputs:
         data_scale = Affine.identity(len(self.data_scale.gain))
@@ -241,8 +240,8 @@ class Inputs:
     def _encoded(self, sets: Sets, largest_m: float = np.inf) -> Sets:
         self._check_inputs(sets)
         if self.residuals:
-            return self._at_sites(self._check_values(sets))
-        sets = self._check_values(self._padded(sets) if self.free_axes else sets)
+            return self._at_sites(failures.checked(sets, self.encoding))
+        sets = failures.checked(self._padded(sets) if self.free_axes else sets, self.encoding)
         steps = [*self._steps, Statistics(self.statistics, largest_m)] if self.statistics else self._steps
         for step in sorted(steps, key=lambda step: step.stage):
             sets = step(sets)
@@ -278,29 +277,8 @@ class Inputs:
         for name in sets.per_set:
             if name != "X" and not any(name in step.takes for step in self.encoding):
                 raise ValueError(f"{name} is for an estimator with the encoding Censoring({name}=...)")
-        if self.q:
-            sets.refuse(np.isnan(X).any(axis=1), "has NaN in its X")
-            sets.refuse((np.abs(X) > FLOAT32_MAX).any(axis=1), "has an X that overflows float32", Status.OUT_OF_RANGE)
         if not self.deepset:
             sets.refuse(sets.m > 1, "has several replicates, but only a DeepSet takes more than one")
-
-    def _check_values(self, sets: Sets) -> Sets:
-        """Refuse what the network cannot take, and note the share of each data set that is missing."""
-        limit = max((step.largest for step in self.encoding), default=FLOAT32_MAX)
-        if -limit <= sets.rows.min() and sets.rows.max() <= limit:
-            return sets
-        largest = sets.total(np.abs(sets.rows), np.fmax)
-        sets.refuse(np.isinf(largest), "has an infinite value", Status.OUT_OF_RANGE)
-        too_large = f"has a value that overflows float32, whose largest is {FLOAT32_MAX:.2g}"
-        sets.refuse(largest > limit, too_large, Status.OUT_OF_RANGE)
-
-        gaps, cells = sets.total(np.isnan(sets.rows)), math.prod(sets.rows.shape[1:])
-        padding = 0 if sets.shapes is None else sets.m * (cells - sets.shapes.prod(axis=1))
-        if not (self.takes_gaps or self.residuals):
-            sets.refuse(gaps > padding, "has NaN or masked values; for gaps, use encoding=Masking() or encodedata")
-        missing = gaps / (sets.m * cells)
-        sets.refuse(missing == 1, "is wholly missing")
-        return replace(sets, missing=missing)
 
 
 def _cells(parts: Sequence[NDArray]) -> NDArray:

@@ -30,6 +30,7 @@ from .axes import is_count
 from .collection import Collection, in_a_row
 from .dimensions import REPLICATE, Axes, Geometry
 from .graphs import SpatialGraph, is_graph, joined
+from .groups import holds_groups, list_of_groups
 from .pairing import paired, positions
 from .tables import PARAMETER, Given, Rows, as_array, table
 
@@ -182,6 +183,8 @@ def _data_sets(Z: Any, request: _Request) -> Data:
         return _from_graph(joined(Z, request.name), request)
     if request.geometry.at_sites:
         raise TypeError(f"the estimator takes data at irregular sites, so {request.name} must be spatialgraph(S, Z)")
+    if holds_groups(Z):
+        Z = list_of_groups(Z, request.name)
     if isinstance(Z, np.ndarray):
         return _from_numbers(unloaded(Z, request.name), request)
     if is_list_of_arrays(Z):
@@ -273,7 +276,10 @@ def _from_list(Z: Sequence[Any], request: _Request) -> Data:
         if not z.ndim or not z.size:
             raise ValueError(f"data set {k} of {name} is empty")
         if not geometry.fits(z.shape[1:]):
-            raise ShapeError(f"data set {k} of {name} has replicates of shape {z.shape[1:]}, not {first.shape[1:]}")
+            raise ShapeError(
+                f"data set {k} of {name} has replicates of shape {z.shape[1:]}, not {first.shape[1:]}. Only the number "
+                "of replicates, and the size of a grid, may vary; pad others with NaN, and use encoding=Masking()"
+            )
     return Data(arrays, _rows_of_list(Z, len(arrays), request), geometry, name)
 
 

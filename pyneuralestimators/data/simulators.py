@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..seeds import SharedGenerators
-from .arrays import indexed, is_labelled, is_pandas, is_tensor, is_xarray, numbers
+from .arrays import indexed, is_dict_of_arrays, is_labelled, is_pandas, is_tensor, is_xarray, numbers
 from .axes import is_count
 from .tables import Given, as_array, parameters
 
@@ -33,6 +33,8 @@ def for_simulator(theta: Any, name: str, names: Sequence[str] | None) -> Any:
     """Parameters in the user's own type, with a row for each data set first and the columns in the order of names."""
     if isinstance(theta, np.ndarray) or is_tensor(theta):
         return theta
+    if is_dict_of_arrays(theta):
+        return {name: theta[name] for name in names} if names and set(names) == set(theta) else dict(theta)
     value = as_array(theta, Given(theta, name, names))
     if not is_labelled(value):
         return numbers(value, name)
@@ -66,6 +68,9 @@ def in_label_order(theta: Any) -> Any:
 def in_form_of(template: Any, values: NDArray, names: Sequence[str] | None) -> Any:
     """Parameters ``(K, d)`` in the type and the rank that ``template`` has."""
     template = for_simulator(template, "theta", names)
+    if isinstance(template, dict):
+        columns = zip(template.items(), values.T, strict=True)
+        return {name: column.reshape(-1, *own.shape[1:]) for (name, own), column in columns}
     if template.ndim == 1:
         return values[:, 0]
     if is_pandas(template):
@@ -82,10 +87,16 @@ def split_output(output: Any) -> tuple[Any, Any]:
     return output if isinstance(output, tuple) and len(output) == 2 else (output, None)
 
 
+def model_names(function: Any) -> tuple[str, ...] | None:
+    """If ``function`` is the method of a model, that model's parameters."""
+    own = getattr(getattr(function, "__self__", None), "parameter_names", None)
+    return None if own is None else tuple(own)
+
+
 def model_order(function: Any, names: Sequence[str] | None) -> list[int] | None:
     """If ``function`` is the method of a model that has the parameters ``names`` in another order, that order."""
-    own = getattr(getattr(function, "__self__", None), "parameter_names", None)
-    if own is None or names is None or tuple(own) == tuple(names) or sorted(own) != sorted(names):
+    own = model_names(function)
+    if own is None or names is None or own == tuple(names) or sorted(own) != sorted(names):
         return None
     return [list(names).index(name) for name in own]
 

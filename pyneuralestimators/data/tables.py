@@ -168,6 +168,9 @@ def _from_mapping(columns: Mapping[Any, Any]) -> Any:
     import pandas as pd
 
     values = {name: x if is_pandas(x) else numbers(x, f"the entry {name!r}") for name, x in columns.items()}
+    for name, x in values.items():
+        if x.shape[1:] not in ((), (1,)):
+            raise ShapeError(f"the entry {name!r} has the shape {x.shape}; give each of its columns a name of its own")
     if all(x.ndim == 0 for x in values.values()):
         return pd.Series({name: x.item() for name, x in values.items()})
     return pd.DataFrame({name: x[:, 0] if x.shape[1:] == (1,) else x for name, x in values.items()})

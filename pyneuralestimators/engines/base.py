@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +43,7 @@ class Objective:
     - ``"squared"``: ``e²``, or where ``rate`` is positive the deviance ``2 (exp(−rate · e) − 1 + rate · e) / rate²``
     - ``"quantile"``: ``e (1{e > 0} − level)``
     - ``"tanh"``: ``tanh(Σ level · |miss|)``
-    - ``"source"``: a Julia function of ``θ + miss`` and ``θ``
+    - ``"source"``: the user's function of ``θ + miss`` and ``θ``, as Julia ``source`` or as a ``function`` of tensors
     - ``"gaussians"``: ``−log q(y | Z)`` for the ``GaussianMixture`` of ``level`` components that the outputs describe
     - ``"crossentropy"``: ``−Σ y · logsoftmax(outputs)``
     - ``"density"``: ``−log q(y | Z)``
@@ -58,6 +58,7 @@ class Objective:
     source: str = ""
     factor: float = 1.0
     """Multiplies the gradient."""
+    function: Callable[[Any, Any], Any] | None = None
 
     ROWS: ClassVar = ("shift", "gain", "offset", "linear", "logistic", "soft", "sd", "rate", "level")
 

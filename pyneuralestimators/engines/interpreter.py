@@ -164,10 +164,14 @@ class Interpreter:
             y = y / self.constant(sets.m, y)[:, None]
         return self.xp.log(y + 1e-4) if how == "logmean" else y
 
+    def whole(self, node: Node, sets: Arrays) -> Array:
+        """A network that is no DeepSet."""
+        return self(node, sets.rows)
+
     def summaries(self, sets: Arrays, pooled: bool = False) -> Array:
         node = self.plan.summary
         if node["type"] != "DeepSet":
-            return self(node, sets.rows)
+            return self.whole(node, sets)
         t = self.pool(node, sets)
         if pooled:
             return t

@@ -10,10 +10,18 @@ from numpy.typing import NDArray
 
 from ..data.inputs import Inputs
 from ..data.layout import Batch
+from ..nn.base import nodes_of
 from .base import Forward
 
 TOLERANCE = 1e-3
 """The share of the largest output by which engines, devices and versions may differ."""
+
+OTHER_MODULE = "The torch module computes something else than it did in training. Pass one that is built as that was"
+OTHER_VERSION = (
+    "Its file was altered, or Flux or another Julia package differs from that of training (from Flux 0.16.12, "
+    "SamePad() pads the other end), or later Julia code has redefined one of their functions. Use the file and the "
+    "versions that training gave, or train it again"
+)
 
 
 def made_up(inputs: Inputs, K: int = 1) -> Batch:
@@ -47,11 +55,10 @@ class Probe:
         size = np.abs(self.outputs[np.isfinite(self.outputs)]).max(initial=0.01)
         same_shape = outputs.shape == self.outputs.shape
         if not (same_shape and np.allclose(outputs, self.outputs, rtol=0, atol=TOLERANCE * size, equal_nan=True)):
+            has_module = any(nodes_of(network.plan.summary, "Module"))
             raise ValueError(
                 "the network no longer gives the output that was stored with the estimator for a test input, so its "
-                "answers would have changed. Its file was altered, or Flux or another Julia package differs from that "
-                "of training (from Flux 0.16.12, SamePad() pads the other end), or later Julia code has redefined one "
-                "of their functions. Use the file and the versions that training gave, or train it again"
+                f"answers would have changed. {OTHER_MODULE if has_module else OTHER_VERSION}"
             )
 
 

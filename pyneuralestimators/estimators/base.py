@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import html
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
@@ -21,6 +21,7 @@ from ..data.scaling import Affine
 from ..data.tables import Given, default_names
 from ..engines.base import Objective
 from ..nn.base import Network, Node, Slots
+from ..nn.modules import TorchModule
 from ..nn.ready import perceptron
 from ..seeds import Generators
 from .baseline import Baseline
@@ -152,8 +153,12 @@ class Estimator(Group):
     def __post_init__(self) -> None:
         if isinstance(self.network, Estimator):
             self._unwrap(self.network, vars(self).pop("_given"))
+        checks.set_fields(self, network=TorchModule.of(self.network, whole=True))
         if not isinstance(self.network, Network):
-            raise TypeError(f"network must come from pyneuralestimators.nn or juliaeval; got {type(self.network)}")
+            raise TypeError(
+                "network must come from pyneuralestimators.nn or juliaeval, or be a torch module; "
+                f"got {type(self.network)}"
+            )
         names = self.parameter_names
         if names is not None:
             names = checks.names("parameter_names", names)
@@ -240,6 +245,8 @@ class Estimator(Group):
                 rows[name] = " to ".join(f"{end:g}" if end % 1 == 0 else f"{end:.3g}" for end in np.unique(ends))
         if self.fit.history is not None:
             rows["training"] = f"{len(self.fit.history) - 1} epochs, validation risk {self.fit.history[:, 1].min():.4g}"
+        if self.fit.dropped:
+            rows["dropped"] = "{:,} of {:,} simulations, which failed".format(*self.fit.dropped)
         return rows
 
     # The truth that it is trained and assessed on
@@ -251,6 +258,15 @@ class Estimator(Group):
     def with_names(self, names: Sequence[str] | None, d: int) -> Self:
         """With the names that its parameters came with, if it has none."""
         return self if self.names else replace(self, parameter_names=names or default_names(d))
+
+    def with_prior(self, bounds: Mapping[str, tuple[float, float]]) -> Self:
+        """With the names and the ``bounds`` of a prior, where it is untrained and has none of its own."""
+        if self.fit or self.axis != "parameter":
+            return self
+        names = self.names or tuple(bounds)
+        if set(names) != set(bounds):
+            raise ValueError(f"the sampler has the parameters {tuple(bounds)}, but the estimator has {names}")
+        return replace(self, parameter_names=names, bounds=self.bounds or bounds)
 
     def check_truth(self, theta: NDArray, name: str, bounded: bool = True) -> None:
         if not bounded:

@@ -64,8 +64,7 @@ def with_layers(estimator: Estimator, inputs: Inputs, largest_m: int) -> Estimat
 class Architecture:
     estimator: Estimator
     plan: Plan
-    rules: tuple[str, ...]
-    """How to initialise each array of the plan."""
+    slots: Slots
 
     @classmethod
     def of(cls, estimator: Estimator, inputs: Inputs) -> Architecture:
@@ -79,8 +78,14 @@ class Architecture:
         if head is None and estimator.expected_outputs() not in (None, shape[0]):
             names = estimator.names
             raise ValueError(f"the network has {shape[0]} outputs, which does not fit {len(names)} of {names}")
-        shapes, rules = zip(*slots.arrays, strict=True)
-        return cls(estimator, Plan(kind, summary, head, shapes), rules)
+        if not slots.arrays:
+            raise ValueError("the network has no weights to train")
+        return cls(estimator, Plan(kind, summary, head, tuple(shape for shape, _ in slots.arrays)), slots)
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """How to initialise each array of the plan."""
+        return tuple(rule for _, rule in self.slots.arrays)
 
     @property
     def size(self) -> int:
@@ -88,7 +93,7 @@ class Architecture:
 
     def initial_weights(self, rng: np.random.Generator) -> NDArray[np.float32]:
         own = self.estimator.network.own_weights(rng)
-        return join_weights([*own, *initial_arrays(self.plan.shapes, self.rules, rng)])
+        return join_weights([*own, *initial_arrays(self.slots, rng)])
 
 
 def built(estimator: Estimator, engine: str, use_gpu: bool | None) -> Trainable:

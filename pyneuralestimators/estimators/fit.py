@@ -39,6 +39,8 @@ class Fit:
     typical: Typical | None = field(default=None, metadata=checks.OPTIONAL)
     reach: Reach | None = field(default=None, metadata=checks.OPTIONAL)
     baseline: Baseline | None = field(default=None, metadata=checks.OPTIONAL)
+    dropped: tuple[int, ...] = field(default=(), metadata=checks.OPTIONAL)
+    """If any simulations failed in the last training, their number and that of all."""
 
     def __post_init__(self) -> None:
         self.weights.flags.writeable = False

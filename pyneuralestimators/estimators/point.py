@@ -7,13 +7,13 @@ error that gives the posterior median, under the squared error the mean, and in 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import checks
+from .. import checks, engines
 from ..data.collection import Collection
 from ..data.resampling import replications, resampler
 from ..engines.base import Objective
@@ -43,6 +43,28 @@ class tanhloss:
 
     def __call__(self, estimate: ArrayLike, truth: ArrayLike) -> NDArray[np.float64]:
         return np.tanh(np.abs(np.subtract(estimate, truth)) / self.k)
+
+
+@dataclass(frozen=True, repr=False)
+class PythonLoss:
+    """A user's function of tensors. A checkpoint knows it by its name, and by its first risk."""
+
+    name: str
+    function: Any = field(default=None, init=False)
+
+    only_engine = "torch"
+
+    @classmethod
+    def of(cls, loss: Any) -> Any:
+        """The description of ``loss`` if it is such a function, and otherwise ``loss``."""
+        if not callable(loss) or isinstance(loss, tanhloss) or engines.is_live(loss):
+            return loss
+        result = cls(getattr(loss, "__name__", type(loss).__name__))
+        checks.set_fields(result, function=loss)
+        return result
+
+    def __repr__(self) -> str:
+        return f"the Python loss {self.name}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,7 +111,11 @@ class PointEstimator(Estimator):
             return link.objective("squared"), link.sd**2
         if isinstance(loss, str):
             return link.objective("source", source=loss), 1.0
-        raise TypeError(f"loss must be 'absolute-error', 'squared-error', tanhloss(k) or Julia source; got {loss!r}")
+        if isinstance(loss, PythonLoss):
+            return replace(link.objective("source"), function=loss.function), 1.0
+        raise TypeError(
+            f"loss must be 'absolute-error', 'squared-error', tanhloss(k), a function or Julia source; got {loss!r}"
+        )
 
     def target(self, theta: NDArray, rng: np.random.Generator, predicted: NDArray | float = 0.0) -> NDArray:
         return np.hstack([self.trained.link.standard(theta) - predicted, theta])

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .. import checks
 from ..data.collection import Collection
+from ..data.failures import Dropping
 from ..data.read import read
 from ..data.sets import Sets
 from ..data.simulators import Bound, for_model, split_output
@@ -28,7 +29,8 @@ class Lookalikes:
     """A simulator that takes ``m``, ``shape`` or ``sites`` is passed those of the data set.
 
     Larger simulations are cut down to its size, and complete ones are given its gaps. From a simulator that draws its
-    own gaps, or gives an X of the whole, those are kept that come close to the data set.
+    own gaps, or gives an X of the whole, those are kept that come close to the data set. Failures are simulated again,
+    if training dropped some.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Lookalikes:
             raise TypeError(f"simulator must be a function (theta, rng); got {simulator!r:.80}")
         self.geometry, self.estimator = call.geometry, call.first
         self.simulator = Bound(simulator, checks.arguments(args), kwargs or {})
+        self.dropping = Dropping(bool(call.first.trained.dropped), call.first.encodings)
         self.takes = list(inspect.signature(simulator).parameters)[2 + len(self.simulator.args) :]
 
     def __call__(self, one: Sets, theta: NDArray, rng: np.random.Generator) -> Collection:
@@ -49,7 +52,12 @@ class Lookalikes:
         waiting, tried = np.arange(len(theta)), 0
         while len(waiting) and tried < ATTEMPTS * max(len(theta), 50):
             rows = np.resize(waiting, max(len(waiting), min(tried, len(theta))))
-            sets = self._simulated(simulator, theta[rows], rng).take(np.arange(len(rows)))
+            tried += len(rows)
+            simulated = self._simulated(simulator, theta[rows], rng)
+            succeeded = np.flatnonzero(self.dropping.succeeded(simulated)) if simulated else ()
+            if not simulated or not len(succeeded):
+                continue
+            rows, sets = rows[succeeded], simulated.take(np.asarray(succeeded))
             copies, has_X = _values(sets, one), "X" in sets.per_set
             has_gaps = any(np.isnan(z).any() for z in copies)
             for k, z, x in zip(rows.tolist(), copies, sets.X, strict=True):
@@ -61,11 +69,13 @@ class Lookalikes:
                     kept.setdefault(k, (np.where(gaps, np.nan, z), x))
                 elif abs(np.isnan(z).mean() - gaps.mean()) <= 0.05:
                     kept.setdefault(k, (z, x))
-            waiting, tried = np.setdiff1d(waiting, list(kept)), tried + len(rows)
+            waiting = np.setdiff1d(waiting, list(kept))
             has_other_m = {shape[0] for shape in shapes} != {len(values)}
             if len(shapes) == 1 and tried > 20 and (has_other_m or not _holds(min(shapes), values.shape)):
                 kept, waiting = {}, np.arange(len(theta))
                 break
+        if not shapes:
+            raise self.dropping.nothing_left("the simulations")
         if len(waiting):
             has_other_grid = {shape[1:] for shape in shapes} != {values.shape[1:]}
             size = f"shape {values.shape[1:]} and " if has_other_grid else ""
@@ -88,11 +98,14 @@ class Lookalikes:
         told = {name: value for name, value in known.items() if name in self.takes}
         return replace(self.simulator, kwargs={**self.simulator.kwargs, **told})
 
-    def _simulated(self, simulator: Bound, theta: NDArray, rng: np.random.Generator) -> Collection:
+    def _simulated(self, simulator: Bound, theta: NDArray, rng: np.random.Generator) -> Collection | None:
         errors = []
         for given in self._forms(theta):
             try:
                 Z, X = split_output(simulator(given, rng))
+                Z = self.dropping.without_blanks(Z, "the simulator's output")
+                if Z is None:
+                    return None
                 copies = read(Z, self.geometry, name="the simulator's output", several=True, simulated=True, X=X).sets
                 if len(copies) != len(theta):
                     raise ValueError(f"the simulator gave {len(copies)} data sets for {len(theta)} parameter vectors")
@@ -112,6 +125,7 @@ class Lookalikes:
             import xarray as xr
 
             yield pd.DataFrame(theta, columns=names, copy=True)
+            yield dict(zip(names, theta.T.copy(), strict=True))
             yield xr.DataArray(theta.copy(), {PARAMETER: names}, ("dataset", PARAMETER))
         if torch := sys.modules.get("torch"):
             yield torch.tensor(theta, dtype=torch.float32)

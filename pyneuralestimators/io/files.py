@@ -24,18 +24,20 @@ from ..engines.probe import Probe
 from ..estimators import Ensemble, Estimator
 from ..estimators.base import Group, accepted, kinds
 from ..estimators.baseline import Baseline, predictors
-from ..estimators.build import Architecture
+from ..estimators.build import Architecture, built_to_evaluate
 from ..estimators.families import GaussianMixture, NormalisingFlow
 from ..estimators.fit import HISTORY, Calibration, Fit
 from ..estimators.link import Link
 from ..nn.layers import STATISTICS
+from ..nn.modules import TorchModule
 from . import archive
 from .archive import StrPath
 
 TYPES: list[type] = [
     *(getattr(nn, name) for name in nn.__all__),
     *kinds(),
-    *(JuliaNetwork, Masking, Standardising, Transforming, Censoring, GaussianMixture, NormalisingFlow, Ensemble),
+    *(JuliaNetwork, TorchModule),
+    *(Masking, Standardising, Transforming, Censoring, GaussianMixture, NormalisingFlow, Ensemble),
     *(Fit, Calibration, Inputs, Axis, Affine, Link, Support, Probe, Typical, Reach, Baseline, Residuals),
 ]
 MAX_PARTS = 1000
@@ -44,28 +46,80 @@ MAX_AXES = 30
 
 
 def save(estimator: Estimator | Ensemble, path: StrPath) -> None:
-    """Write an estimator, with its network, weights, encoding and names, to exactly ``path``."""
+    """Write an estimator to one file, with its network, weights, encoding and names.
+
+    The file holds arrays and text. Of a torch module it holds the weights, and not the code.
+
+    Args:
+        estimator: An estimator or an ensemble, trained or not.
+        path: The file, to which no suffix is added. One that is already there is replaced only by a whole new one.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> estimator = ne.PointEstimator(ne.nn.mlp(), parameter_names=["rate"])
+        >>> ne.save(estimator, "rate.npz")
+    """
     _check(accepted(estimator, "save"))
     archive.write(path, estimator, TYPES)
 
 
-def load(path: StrPath, *, trust: bool = False) -> Any:
-    """Read an estimator that ``save`` wrote. It needs no simulator, and runs on either engine.
+def load(path: StrPath, *, network: Any = None, trust: bool = False) -> Estimator | Ensemble:
+    """Read an estimator that ``save`` wrote. It needs no simulator, and loading it runs no code from the file.
 
-    Loading runs no code. A network from ``juliaeval`` is code, which runs when the estimator is used, so such a file
-    opens only with ``trust=True``.
+    Args:
+        path: The file.
+        network: For an estimator that was made with torch modules: a network that is built as that one was, or the
+            module alone if there was only one. Its own weights are not used. For an ensemble it may be a list, with
+            one for each member. It is refused unless it gives the answer that the file holds for a test input.
+        trust: A network from ``juliaeval`` is code, which runs when the estimator is used. Such a file opens only if
+            this is true.
+
+    Returns:
+        The estimator or the ensemble, as it was saved.
+
+    Examples:
+        >>> import pyneuralestimators as ne
+        >>> ne.save(ne.PointEstimator(ne.nn.mlp(), parameter_names=["rate"]), "rate.npz")
+        >>> ne.load("rate.npz").parameter_names
+        ('rate',)
     """
-    estimator = archive.read(path, TYPES)
+    group, name = read(path), repr(os.fspath(path))
+    networks = [member.network for member in group.members]
+    if not trust and any(own.is_code for own in networks):
+        raise ValueError(
+            f"the network in {name} is Julia source, which runs when it is used; if you trust the file, pass trust=True"
+        )
+    lacking = next((own for own in networks if own.lacks_modules), None)
+    if lacking and network is None:
+        raise ValueError(f"{name} holds the weights of {lacking}, but no code; build it again and pass it as network=")
+    if network is not None and not lacking:
+        raise ValueError(f"network= is for a file that was made with torch modules, and {name} holds its own network")
+    return _with_modules(group, network) if lacking else group
+
+
+def read(path: StrPath) -> Any:
+    """What a file holds, which may lack its torch modules."""
+    group = archive.read(path, TYPES)
     try:
-        _check(accepted(estimator, "load"))
+        _check(accepted(group, "load"))
     except Exception as error:  # The fields of a damaged file can have any type.
         raise archive.unreadable(path, error) from error
-    if not trust and any(member.network.is_code for member in estimator.members):
-        raise ValueError(
-            f"the network in {os.fspath(path)!r} is Julia source, which runs when it is used; "
-            "if you trust the file, pass trust=True"
-        )
-    return estimator
+    return group
+
+
+def _with_modules(group: Any, network: Any) -> Any:
+    networks = network if isinstance(network, list | tuple) else [network] * len(group.members)
+    if len(networks) != len(group.members):
+        raise ValueError(f"network has {len(networks)} entries for the {len(group.members)} members in the file")
+    members = []
+    for member, given in zip(group.members, networks, strict=True):
+        if member.network.lacks_modules:
+            member = dataclasses.replace(member, network=member.network.with_modules(given))
+            _check(member)
+            if member.fit:
+                built_to_evaluate(member, "torch", use_gpu=False)  # That checks its answers.
+        members.append(member)
+    return members[0] if group is group.first else dataclasses.replace(group, members=members)
 
 
 def _check(group: Group) -> None:
@@ -104,7 +158,7 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     inputs, support = fit.inputs, fit.support
     yield "shape", inputs.ndim in range(4) and inputs.ndim <= len(inputs.replicate) <= MAX_AXES
     yield "shape", min(inputs.replicate, default=1) > 0 and 0 <= inputs.q <= inputs.set_scale.gain.size
-    yield "shape", inputs.needed_m is None or estimator.network.is_code
+    yield "shape", inputs.needed_m is None or estimator.network.only_engine
     yield "shape", list(inputs.free_axes) == sorted(set(inputs.free_axes) & set(range(inputs.ndim)))
     if residuals := inputs.residuals:
         yield "sites", not inputs.replicate and 0 < residuals.spacing < residuals.extent < np.inf
@@ -120,8 +174,9 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     yield "scales", inputs.floors is None or (inputs.floors.shape == channels and (inputs.floors > 0).all())
     yield "link", fit.link.logged is None or fit.link.logged.dtype == bool
     if baseline := fit.baseline:
+        one_replicate = dataclasses.replace(inputs, needed_m=None)
         yield "baseline", baseline.factor.shape == (d, d) and (baseline.factor.diagonal() > 0).all()
-        yield "baseline", baseline.coefficients.shape == (predictors(inputs.blank()).shape[1], d)
+        yield "baseline", baseline.coefficients.shape == (predictors(one_replicate.blank()).shape[1], d)
     conditions = 2 + inputs.q + len(inputs.size_names)
     yield "ranges", support is None or (support.ranges.shape == (2, conditions) and support.count > 0)
     yield "ranges", support is None or len(support.size_names) == len(inputs.size_names)
@@ -129,6 +184,7 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
     yield "ranges", support is None or support.atoms is None or support.atoms.ndim == 1
     yield "ranges", support is None or support.x_quantiles is None or support.x_quantiles.shape == (3, inputs.q)
     yield "history", fit.history is None or (fit.history.shape[1:] == (len(HISTORY),) and len(fit.history))
+    yield "count of failures", len(fit.dropped) in (0, 2)
     yield "prior", fit.edges is None or fit.edges.shape == (2, d)
     yield "prior", fit.prior is None or fit.prior.shape[1:] == (d,)
     if probe := fit.probe:
@@ -144,5 +200,5 @@ def _parts(estimator: Estimator) -> Iterator[tuple[str, Any]]:
         yield "prior", reach.quantiles.shape == (len(LEVELS), d) and reach.pinned.shape == (2, d)
         yield "prior", reach.vague.dtype == bool and reach.vague.shape == (len(typical.means) if typical else 1, d)
     yield "weights", fit.weights.dtype == np.float32 and fit.weights.ndim == 1 and np.isfinite(fit.weights).all()
-    if not estimator.network.is_code:  # Sizing one would run it.
+    if not (estimator.network.is_code or estimator.network.lacks_modules):  # Sizing those would run them.
         yield "weights", Architecture.of(estimator, inputs).size == fit.weights.size

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .base import Shape
+from .base import Shape, Slots
 
 
-def initial_arrays(shapes: Sequence[Shape], rules: Sequence[str], rng: np.random.Generator) -> list[NDArray]:
+def initial_arrays(slots: Slots, rng: np.random.Generator) -> list[NDArray]:
     """Those of all the arrays but the ones that a network draws for itself."""
     arrays: list[NDArray] = []
-    for shape, rule in zip(shapes, rules, strict=True):
+    for index, (shape, rule) in enumerate(slots.arrays):
         if rule == "unorder":
             arrays.append(np.argsort(arrays[-1]) + 1)
+        elif rule == "given":
+            arrays.append(slots.given[index])
         elif rule != "own":
             arrays.append(_initial(shape, rule, rng))
     return arrays

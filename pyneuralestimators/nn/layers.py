@@ -5,79 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from .. import checks
 from ..data.inputs import Inputs
-from .base import Network, Node, Shape, Slots
+from .base import Layer, Network, Node, Shape, Slots
+from .modules import TorchModule, is_module
 
 ACTIVATIONS = (
     *("identity", "relu", "leakyrelu", "elu", "gelu", "swish", "softplus", "sigmoid", "tanh"),
     *("abs2", "logsquare"),  # x² and log(1 + x²)
 )
 STATISTICS = ("samplesize", "logsamplesize", "invsqrtsamplesize", "samplecovariance", "samplecorrelation")
-
-
-class Layer(Network):
-    """A part of a network."""
-
-    needs_masks: ClassVar[bool] = False
-
-    @property
-    def window(self) -> Shape:
-        """The cells that it takes at a time, if it slides over a grid."""
-        return getattr(self, "kernel", ())
-
-    def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
-        """The layer for inputs of ``shape``, and the shape of its output. Its arrays are added to ``slots``."""
-        raise NotImplementedError
-
-    def parts(self) -> Iterator[Layer]:
-        """The layer and all those inside it, in order."""
-        yield self
-
-    def grid_rank(self, replicate: Shape | None = None, largest_m: int = 1) -> int:
-        return next((len(part.window) for part in self.parts() if part.window), 0)
-
-    @property
-    def last_activation(self) -> str:
-        acting = [part for part in self.parts() if not isinstance(part, Dropout | Flatten)]
-        return acting[-1].activation if acting and isinstance(acting[-1], Dense | Activation) else "unknown"
-
-    def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> Network:
-        for part in self.parts():
-            if part.needs_masks and not inputs.masked:
-                name = type(part).__name__
-                raise ValueError(f"{name} needs the masks that encoding=Masking() gives; pass the gaps as NaN")
-        return self
-
-    def check_any_size(self, inputs: Inputs) -> None:
-        larger = tuple(2 * n if axis in inputs.free_axes else n for axis, n in enumerate(inputs.replicate))
-        own, other = Slots(), Slots()
-        self.describe(inputs, own)
-        self.describe(replace(inputs, replicate=larger), other)
-        if own != other:
-            raise ValueError(
-                "the grids differ in size, but the network's weights depend on it; put GlobalMeanPool() before "
-                "Flatten(), or use cnn()"
-            )
-        if {"samplecovariance", "samplecorrelation"} & set(self.statistics):
-            raise ValueError("the grids differ in size, so they have no one sample covariance or correlation")
-
-    def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
-        return self.resolve(inputs.shape, slots)
-
-    def _grid(self, shape: Shape, kernel: Shape | None = None) -> Shape:
-        if len(shape) == 1 or len(shape) != len(kernel or shape[1:]) + 1:
-            raise ValueError(f"{self} cannot follow a layer whose output has the shape {shape} (grid, then channels)")
-        return shape[:-1]
-
-    def _slide(self, shape: Shape, kernel: Shape, stride: Shape, pad: Sequence[int] = (0, 0, 0)) -> Shape:
-        grid = self._grid(shape, kernel)
-        result = tuple((n + p - k) // s + 1 for n, k, s, p in zip(grid, kernel, stride, pad, strict=False))
-        if min(result) < 1:
-            raise ValueError(f"{self} does not fit the grid of {grid} that reaches it; use larger data or fewer layers")
-        return result
 
 
 def sizes(name: str, value: Any, ndim: int | None = None) -> Shape:
@@ -106,6 +45,8 @@ class Dense(Layer):
     width: int
     activation: str = "identity"
     init: str = field(default="glorot", metadata=checks.OPTIONAL, repr=False)
+
+    may_end = True
 
     def __post_init__(self) -> None:
         checks.set_fields(self, width=checks.integer("width", self.width), activation=_activation(self.activation))
@@ -171,6 +112,8 @@ class Activation(Layer):
 
     activation: str
 
+    may_end = True
+
     def __post_init__(self) -> None:
         checks.set_fields(self, activation=_activation(self.activation))
 
@@ -234,6 +177,8 @@ class GlobalMaxPool(_GlobalPool):
 class Flatten(Layer):
     """A grid with channels as one vector, in column-major order."""
 
+    passes_on = True
+
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         return {"type": "Flatten"}, (math.prod(shape),)
 
@@ -273,6 +218,8 @@ class Dropout(Layer):
     """Sets each value to zero with probability ``p``, while training only."""
 
     p: float
+
+    passes_on = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.p < 1:
@@ -316,7 +263,10 @@ class ResidualBlock(Layer):
 
 def check_parts(container: Layer, layers: Sequence[Any]) -> None:
     if not layers or not all(isinstance(layer, Layer) and not layer.takes_replicates for layer in layers):
-        raise TypeError(f"{type(container).__name__} takes one or more layers other than DeepSet; got {layers!r}")
+        advice = ". A torch module may be psi, phi or the whole network" if any(map(is_module, layers)) else ""
+        raise TypeError(
+            f"{type(container).__name__} takes one or more layers other than DeepSet; got {layers!r}{advice}"
+        )
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -377,6 +327,7 @@ class DeepSet(Layer):
     S: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        checks.set_fields(self, psi=TorchModule.of(self.psi), phi=TorchModule.of(self.phi))
         check_parts(self, (self.psi, self.phi))
         checks.choice("aggregate", self.aggregate, ("mean", "sum", "maximum", "logmean"))
         names = (self.S,) if isinstance(self.S, str) else self.S
@@ -390,6 +341,36 @@ class DeepSet(Layer):
     @property
     def takes_replicates(self) -> bool:
         return True
+
+    @property
+    def only_engine(self) -> str | None:
+        return self.psi.only_engine or self.phi.only_engine
+
+    @property
+    def last_activation(self) -> str:
+        return self.phi.last_activation
+
+    def grid_rank(self, replicate: Shape | None = None, largest_m: int = 1) -> int:
+        return self.psi.grid_rank(replicate, largest_m)
+
+    def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> Network:
+        super().expand(inputs, outputs, largest_m)
+        node, _ = self.describe(inputs, Slots())
+        return replace(self, psi=self.psi.settled(node["psi"]), phi=self.phi.settled(node["phi"]))
+
+    def with_modules(self, given: Any) -> Network:
+        """Where only one of ``psi`` and ``phi`` is a module, that alone may be given."""
+        parts = {"psi": self.psi, "phi": self.phi}
+        wanted = [name for name, part in parts.items() if part.lacks_modules]
+        is_alone = is_module(given) and len(wanted) == 1
+        if not is_alone and not isinstance(given, DeepSet):
+            raise TypeError(f"network must be a DeepSet with the torch modules of training as {' and '.join(wanted)}")
+        changes: Any = {name: parts[name].with_modules(given if is_alone else getattr(given, name)) for name in wanted}
+        return replace(self, **changes)
+
+    @property
+    def lacks_modules(self) -> bool:
+        return self.psi.lacks_modules or self.phi.lacks_modules
 
     @property
     def statistics(self) -> tuple[str, ...]:

@@ -10,26 +10,30 @@ from typing import Any
 import numpy as np
 
 from .. import checks, engines
+from ..data.distributions import Distributions
+from ..data.failures import advice_on_failures
 from ..data.simulators import Bound
 from ..estimators import Ensemble, Estimator, PointEstimator
 from ..estimators.base import accepted
-from ..estimators.point import tanhloss
+from ..estimators.point import PythonLoss, tanhloss
 from ..io import files
 from ..io.archive import StrPath
 from ..nn.base import Network
+from ..nn.modules import is_module
 from ..seeds import Stream, stream
 from .checkpoint import RunFolder, is_whole
-from .feeds import Feed, Fixed, Simulated, Simulation
+from .feeds import Feed, Fixed
 from .fit import TrainingRun
 from .optimisers import OPTIMISERS
 from .reader import TrainingReader
 from .settings import Settings
+from .simulated import Simulated, Simulation
 
 
 def train(
     estimator: Any,
     *,
-    sampler: Callable[..., Any] | None = None,
+    sampler: Callable[..., Any] | Mapping[str, Any] | None = None,
     simulator: Callable[..., Any] | None = None,
     theta_train: Any = None,
     theta_val: Any = None,
@@ -49,7 +53,8 @@ def train(
     epochs_per_theta_refresh: int | None = None,
     simulate_just_in_time: bool = False,
     n_jobs: int | None = None,
-    loss: str | tanhloss | None = None,
+    drop_failed: bool = False,
+    loss: str | tanhloss | Callable[[Any, Any], Any] | None = None,
     optimiser: str | None = None,
     learning_rate: float | None = None,
     epochs: int | None = None,
@@ -110,24 +115,27 @@ def train(
 
     An exception that ends training, Ctrl-C included, has the best network so far as its attribute ``estimator``.
     """
-    group = accepted(PointEstimator(estimator) if isinstance(estimator, Network) else estimator, "train")
+    is_bare = isinstance(estimator, Network) or is_module(estimator)
+    group = accepted(PointEstimator(estimator) if is_bare else estimator, "train")
     fixed = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}
-    checks.training_mode(m, sampler=sampler, simulator=simulator, **fixed, X_train=X_train, X_val=X_val)
+    checks.training_mode(m, may_split=True, sampler=sampler, simulator=simulator, **fixed, X_train=X_train, X_val=X_val)
     K = checks.integer("K", K)
-    K_val = min(K // 2 + 1, 5000) if K_val is None else checks.integer("K_val", K_val)
+    K_val = None if K_val is None else checks.integer("K_val", K_val)
     Z_refresh = checks.integer("epochs_per_Z_refresh", epochs_per_Z_refresh)
     theta_refresh = Z_refresh if epochs_per_theta_refresh is None else epochs_per_theta_refresh
     if checks.integer("epochs_per_theta_refresh", theta_refresh) % Z_refresh:
         raise ValueError(f"epochs_per_theta_refresh must be a multiple of {Z_refresh}; got {theta_refresh}")
+    own_loss = PythonLoss.of(loss)
+    parts = [member.network for member in group.members] + ([] if own_loss is loss else [own_loss])
     settings = Settings(
-        loss=loss,
+        loss=own_loss,
         learning_rate=None if learning_rate is None else checks.positive("learning_rate", learning_rate),
         epochs=None if epochs is None else checks.integer("epochs", epochs),
         batchsize=None if batchsize is None else checks.integer("batchsize", batchsize),
         stopping_epochs=checks.integer("stopping_epochs", stopping_epochs),
         optimiser=None if optimiser is None else checks.choice("optimiser", optimiser, OPTIMISERS),
         frozen=bool(freeze_summary_network),
-        engine=engines.choose(engine, [member.network for member in group.members], verbose, training=True),
+        engine=engines.choose(engine, parts, verbose, training=True),
         seed=int(np.random.default_rng(seed).integers(2**63)),
     )
 
@@ -140,14 +148,19 @@ def train(
     least_batch = settings.batch(0)
 
     def feed_for(member: Estimator, seed: int) -> Feed:
-        reader = TrainingReader(member, dims)
         if simulator is None:
             training, validation = (theta_train, Z_train, X_train), (theta_val, Z_val, X_val)
-            return Fixed(reader, training, validation, least_batch, seed)
+            return Fixed(TrainingReader(member, dims, drop_failed), training, validation, K_val, least_batch, seed)
         size = {} if m is None else {"m": m}
+        simulate = Bound(simulator, checks.arguments(simulator_args), {**(simulator_kwargs or {}), **size})
+        draw: Any = sampler
+        if isinstance(sampler, Mapping):
+            prior = Distributions(sampler)
+            member = member.with_prior(prior.bounds)
+            draw = prior.suited_to(simulate, member.parameter_names or prior.names)
         how = Simulation(
-            simulator=Bound(simulator, checks.arguments(simulator_args), {**(simulator_kwargs or {}), **size}),
-            sampler=Bound(sampler, checks.arguments(sampler_args), sampler_kwargs or {}) if sampler else None,
+            simulator=simulate,
+            sampler=None if draw is None else Bound(draw, checks.arguments(sampler_args), sampler_kwargs or {}),
             theta_train=theta_train,
             theta_val=theta_val,
             K=K,
@@ -157,7 +170,7 @@ def train(
             theta_refresh=theta_refresh,
             keep=not simulate_just_in_time,
         )
-        return Simulated(reader, how, least_batch, seed)
+        return Simulated(TrainingReader(member, dims, drop_failed), how, least_batch, seed)
 
     def run_for(j: int, path: StrPath | None) -> TrainingRun:
         folder = None if path is None else RunFolder(path, overwrite)
@@ -166,9 +179,10 @@ def train(
             own = folder.found.seed
         return TrainingRun(feed_for(group.members[j], own), replace(settings, seed=own), folder, standardise, use_gpu)
 
-    if group is group.first:
-        return run_for(0, savepath).result(verbose)
-    return _ensemble(run_for, len(group.members), savepath, overwrite, verbose)
+    with advice_on_failures():
+        if group is group.first:
+            return run_for(0, savepath).result(verbose)
+        return _ensemble(run_for, len(group.members), savepath, overwrite, verbose)
 
 
 def _ensemble(

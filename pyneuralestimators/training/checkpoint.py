@@ -62,7 +62,8 @@ class RunFolder:
         return FileExistsError(
             f"savepath {str(self.path)!r} holds a different run (another estimator, seed, engine, setting or data); "
             "choose another folder, or pass overwrite=True. A simulator with a generator of its own gives other data "
-            "in each run; make it draw from the rng that it is given. A run of release 0.1.0 goes on with its own "
+            "in each run; make it draw from the rng that it is given. A torch module must start from the same "
+            "weights; call torch.manual_seed before you build it. A run of release 0.1.0 goes on with its own "
             'settings, which by default were optimiser="adam", epochs=50, batchsize=64 and learning_rate=5e-3'
         )
 
@@ -70,7 +71,7 @@ class RunFolder:
         """The progress to go on from. A folder that cannot be written fails here."""
         if self.found and self.found.run != start.run:
             raise self._taken()
-        # A loss in Julia source can call a function that has been defined anew, which the first risk shows.
+        # A loss of the user's can call a function that has been defined anew, which the first risk shows.
         if self.found and not np.isclose(self.found.progress.scores[0], start.progress.scores[0], rtol=1e-4):
             raise self._taken()
         for file in (self.checkpoint, self.estimator, self.risks):
@@ -107,7 +108,7 @@ class RunFolder:
 def is_whole(path: Path) -> bool:
     """Whether ``path`` holds an estimator that loads."""
     try:
-        files.load(path, trust=True)
+        files.read(path)
     except (FileNotFoundError, ValueError):
         return False
     return True

@@ -1,39 +1,29 @@
-"""Where training data come from: arrays or a simulator, either way in shuffled blocks that do not grow with K."""
+"""Training data in shuffled blocks that do not grow with K, and such blocks from data that the user holds."""
 
 from __future__ import annotations
 
-import copy
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.arrays import copied, indexed, is_labelled
 from ..data.collection import Collection
 from ..data.sets import Sets, block_values
-from ..data.simulators import Bound, in_label_order, model_order, split_output
-from ..data.tables import as_array
 from ..seeds import Stream, stream
-from . import workers
-from .noise import check_noise
 from .reader import TrainingReader
 
 Block = tuple[NDArray[np.float64], Sets]
 """Parameters ``(K, d)`` and their data sets."""
 
 Epochs = Generator[Iterator[Block], None, None]
-Task = tuple[Any, np.random.Generator]
-"""The arguments of one call of a simulator."""
 
 BLOCKS = 16
 """An epoch has at least this many blocks, if it has as many batches."""
-
-
+MOST_VALIDATION = 5000
+"""By default, no more data sets than this are for validation."""
 REVIEWED = 3000
 """The number of data sets that should show what the model's data look like."""
 
@@ -71,9 +61,22 @@ def block_sizes(K: int, batchsize: int, sets_in_memory: int) -> list[int]:
     return [size] * (count - 1) + [K - size * (count - 1)]
 
 
-def _blocks(theta: NDArray, data: Collection, index: NDArray) -> Iterator[Block]:
+def blocks_of(theta: NDArray, data: Collection, index: NDArray) -> Iterator[Block]:
     """The data sets ``index`` as one block, or as one for each size of grid."""
     return ((theta[own], data.take(own)) for own in data.alike(index))
+
+
+def split(index: NDArray, K_val: int | None) -> tuple[NDArray, NDArray]:
+    """Those of ``index`` for training, and those for validation.
+
+    The choice is random, as the data may be sorted. It follows no seed, so that training which goes on from an
+    earlier run does not validate on what that had learned.
+    """
+    count = min(-(-len(index) // 5), MOST_VALIDATION) if K_val is None else K_val
+    if count >= len(index):
+        raise ValueError(f"{len(index)} data sets are too few to set {count} aside for validation")
+    order = np.random.default_rng(0).permutation(index)
+    return np.sort(order[count:]), np.sort(order[:count])
 
 
 def first_blocks(blocks: Iterable[Block], count: int) -> Iterator[Block]:
@@ -88,21 +91,44 @@ class Fixed:
     """Data that the user holds, in memory, memory-mapped or on Dask. Half of those for validation may be held back."""
 
     def __init__(
-        self, reader: TrainingReader, training: Sequence[Any], validation: Sequence[Any], batchsize: int, seed: int
+        self,
+        reader: TrainingReader,
+        training: Sequence[Any],
+        validation: Sequence[Any],
+        K_val: int | None,
+        batchsize: int,
+        seed: int,
     ) -> None:
-        """``training`` and ``validation`` are each θ, Z and X."""
+        """``training`` and ``validation`` are each θ, Z and X. Without the second, the first is split."""
         self.reader, self.batchsize, self.seed = reader, batchsize, seed
-        self.theta, self.data = reader(training[0], training[1], training[2], ("theta_train", "Z_train"))
-        self.theta_val, self.data_val = reader(validation[0], validation[1], validation[2], ("theta_val", "Z_val"))
-        self.K = len(self.data)
+        self.theta, self.data, for_training = self._read(training, "train")
+        if validation[0] is None:
+            self.theta_val, self.data_val = self.theta, self.data
+            for_training, for_validation = split(for_training, K_val)
+        else:
+            self.theta_val, self.data_val, for_validation = self._read(validation, "val")
+        self.K = len(for_training)
+        self._is_for_training = np.isin(np.arange(len(self.data)), for_training)
         self._first_blocks: list[Block] = []
 
-        order = stream(seed, Stream.VALIDATION).permutation(len(self.data_val))
+        order = stream(seed, Stream.VALIDATION).permutation(for_validation)
         held = len(order) // 2 if reader.estimator.holds_back else 0
         self._held, self._validating = np.sort(order[:held]), np.sort(order[held:])
         for _, sets in self.held_back():  # This finds bad values before any training.
             inputs = reader.estimator.network.prepared_for(reader.inputs, [sets])
             inputs.scaled_to([sets], stream(seed, Stream.SCALES))
+
+    def _read(self, given: Sequence[Any], part: str) -> tuple[NDArray, Collection, NDArray]:
+        """The parameters, the data, and the positions of those that have not failed."""
+        (theta, Z, X), name, dropping = given, f"Z_{part}", self.reader.dropping
+        Z = dropping.without_blanks(Z, name)
+        if Z is None:
+            raise dropping.nothing_left(name)
+        theta, data = self.reader(theta, Z, X, (f"theta_{part}", name))
+        succeeded = np.flatnonzero(dropping.succeeded(data))
+        if not len(succeeded):
+            raise dropping.nothing_left(name)
+        return theta, data, succeeded
 
     def epochs(self, numbers: range) -> Epochs:
         for epoch in numbers:
@@ -127,7 +153,7 @@ class Fixed:
         return self._of_validation(self._held)
 
     def prior(self, count: int) -> NDArray:
-        return stream(self.seed, Stream.THETA).permutation(self.theta)[:count]
+        return stream(self.seed, Stream.THETA).permutation(self.theta[self._is_for_training])[:count]
 
     def signature(self) -> tuple[Any, ...]:
         return self.K, (), None
@@ -135,12 +161,13 @@ class Fixed:
     def _of_validation(self, index: NDArray) -> Iterator[Block]:
         count = -(-len(index) // min(self.data_val.sets_per_block, 1024))
         for part in np.array_split(index, count) if count else ():
-            yield from _blocks(self.theta_val, self.data_val, part)
+            yield from blocks_of(self.theta_val, self.data_val, part)
 
     def _shuffled(self, rng: np.random.Generator) -> Iterator[Block]:
         for index, data in self._pieces(rng):
-            sizes = block_sizes(len(index), self.batchsize, data.sets_per_block)
-            for chosen in np.split(rng.permutation(len(index)), np.cumsum(sizes)[:-1]):
+            used = np.flatnonzero(self._is_for_training[index])
+            sizes = block_sizes(len(used), self.batchsize, data.sets_per_block)
+            for chosen in np.split(rng.permutation(used), np.cumsum(sizes)[:-1]) if len(used) else ():
                 for own in data.alike(chosen):
                     yield self.theta[index[own]], replace(data.take(own), index=index[own])
 
@@ -148,164 +175,9 @@ class Fixed:
         """All the data at once, or from Dask a few of its chunks at a time, drawn at random."""
         runs = self.data.runs()
         if runs is None:
-            yield np.arange(self.K), self.data
+            yield np.arange(len(self.data)), self.data
             return
         together = max(4 * self.data.sets_per_block // max(map(len, runs)), 2)
         for group in np.array_split(rng.permutation(len(runs)), -(-len(runs) // together)):
             chosen = [runs[i] for i in np.sort(group)]
             yield np.concatenate(chosen), self.data.loaded(chosen)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Simulation:
-    """How data are to be simulated: from a sampler's parameters, or else from fixed ones."""
-
-    simulator: Bound
-    sampler: Bound | None
-    theta_train: Any
-    theta_val: Any
-    K: int
-    K_val: int
-    n_jobs: int | None
-    Z_refresh: int
-    theta_refresh: int
-    keep: bool
-    """Whether data that serve several epochs are kept, or simulated again from the same seed."""
-
-
-class Simulated:
-    """Data from a simulator. Each block has its own seed, so the number of workers changes nothing."""
-
-    def __init__(self, reader: TrainingReader, how: Simulation, batchsize: int, seed: int) -> None:
-        self.reader, self.how, self.batchsize, self.seed = reader, how, batchsize, seed
-        self.theta = self.theta_val = None
-        self.K, self.K_val = how.K, how.K_val
-        if how.sampler is None:
-            self._check_order(how.theta_train)
-            self.theta = reader.for_simulator(how.theta_train, "theta_train")
-            self.theta_val = reader.for_simulator(how.theta_val, "theta_val")
-            self.K, self.K_val = len(self.theta), len(self.theta_val)
-        self._sets_in_memory = 0
-        self._first_blocks: list[Block] | None = None
-        self._validation = list(self._held_out(Stream.VALIDATION, self.K_val))
-
-    def at_hand(self) -> Iterable[Block]:
-        return ()
-
-    def validation(self) -> Iterable[Block]:
-        return self._validation
-
-    def for_review(self) -> Iterable[Block]:
-        """The first blocks of the first epoch were kept. A run that has resumed simulates them again."""
-        yield from self._validation
-        if self._first_blocks is None and self.K_val < REVIEWED:
-            with closing(self.epochs(range(1, 2))) as epochs:
-                next(epochs)
-        yield from self._first_blocks or ()
-
-    def held_back(self) -> Iterable[Block]:
-        """With fixed parameters, these are new data at those of validation."""
-        return self._held_out(Stream.CALIBRATION, self.K if self.how.sampler else self.K_val)
-
-    def prior(self, count: int) -> NDArray:
-        rng = stream(self.seed, Stream.THETA)
-        if self.how.sampler:
-            return self.reader.parameters(self.how.sampler(count, rng), "the sampler's output", count)
-        return rng.permutation(self.reader.parameters(self.theta, "theta_train", self.K))[:count]
-
-    def signature(self) -> tuple[Any, ...]:
-        return self.K, (self.how.Z_refresh, self.how.theta_refresh), self.prior(self.K)
-
-    def _held_out(self, purpose: Stream, K: int) -> Iterator[Block]:
-        """K data sets for validation or calibration. The first few show how large a data set is."""
-        names = itertools.repeat(f"the {purpose.name.lower()} simulations")
-        few = min(K, 16)
-        tasks = self._tasks([few], self.theta_val, np.arange(K), (purpose, 0, 0), (purpose, 0, 1))
-        given, rng = next(tasks)
-        fresh = copy.deepcopy(rng)
-        output = self.how.simulator(copied(given), rng)
-        theta, data = self._read(given, output, next(names))
-        if purpose == Stream.VALIDATION:
-            used = rng.bit_generator.state != fresh.bit_generator.state
-            check_noise(self.how.simulator, given, output, fresh, used, self.how.n_jobs, self._values)
-        self._sets_in_memory = data.sets_per_block
-        yield from _blocks(theta, data, np.arange(few))
-        if few == K:
-            return
-
-        sizes = block_sizes(K - few, self.batchsize, self._sets_in_memory)
-        tasks = self._tasks(sizes, self.theta_val, np.arange(few, K), (purpose, 1, 0), (purpose, 1, 1))
-        for theta, data in self._simulate(tasks, names, self.how.n_jobs):
-            yield from _blocks(theta, data, np.arange(len(data)))
-
-    def epochs(self, numbers: range) -> Epochs:
-        how, sizes = self.how, block_sizes(self.K, self.batchsize, self._sets_in_memory)
-        keep = how.keep and how.Z_refresh > 1
-
-        def fresh(epoch: int) -> bool:
-            return not keep or epoch == numbers.start or (epoch - 1) % how.Z_refresh == 0
-
-        def tasks(epoch: int) -> Iterator[Task]:
-            period = (epoch - 1) // how.Z_refresh
-            rows = None if how.sampler else stream(self.seed, Stream.ORDER, period).permutation(self.K)
-            theta_key = Stream.THETA, (epoch - 1) // how.theta_refresh
-            return self._tasks(sizes, self.theta, rows, theta_key, (Stream.DATA, period))
-
-        def shuffled(blocks: Iterable[tuple[NDArray, Collection]], epoch: int) -> Iterator[Block]:
-            for i, (values, data) in enumerate(blocks):
-                order = stream(self.seed, Stream.ORDER, epoch, i).permutation(len(data))
-                yield from _blocks(values, data, order)
-
-        all_tasks = (task for epoch in filter(fresh, numbers) for task in tasks(epoch))
-        names = (f"the simulations of epoch {epoch}" for epoch in filter(fresh, numbers) for _ in sizes)
-        with closing(self._simulate(all_tasks, names, how.n_jobs)) as simulations:
-            for epoch in numbers:
-                if fresh(epoch):
-                    blocks: Iterable = itertools.islice(simulations, len(sizes))  # The old data go before the new come.
-                    blocks = list(blocks) if keep else blocks
-                ordered = shuffled(blocks, epoch)
-                if epoch == 1:
-                    self._first_blocks = list(first_blocks(ordered, REVIEWED - self.K_val))
-                    ordered = itertools.chain(self._first_blocks, ordered)
-                yield ordered
-
-    def _tasks(self, sizes: list[int], theta: Any, rows: Any, theta_key: tuple, Z_key: tuple) -> Iterator[Task]:
-        """One for each of ``sizes``, at the sampler's parameters or else at the next ``rows`` of ``theta``."""
-        for i, (size, end) in enumerate(zip(sizes, itertools.accumulate(sizes), strict=True)):
-            if self.how.sampler:
-                drawn = self.how.sampler(size, stream(self.seed, *theta_key, i))
-                self._check_order(drawn)
-                drawn = self.reader.for_simulator(drawn, "the sampler's output", size)
-            else:
-                drawn = indexed(theta, rows[end - size : end], 0)
-            yield in_label_order(drawn), stream(self.seed, *Z_key, i)
-
-    def _check_order(self, theta: Any) -> None:
-        """Parameters with no labels must mean the same to the estimator as to a model that draws or takes them."""
-        names = self.reader.estimator.names
-        for bound in filter(None, (self.how.sampler, self.how.simulator)):
-            order = model_order(bound.function, names)
-            if order is not None and not is_labelled(as_array(theta)):
-                raise ValueError(
-                    f"the estimator has the parameters {names}, but the model has them in the order "
-                    f"{tuple(names[j] for j in order)}; give the estimator the model's parameter_names"
-                )
-
-    def _simulate(
-        self, tasks: Iterator[Task], names: Iterator[str], n_jobs: int | None
-    ) -> Generator[tuple[NDArray, Collection], None, None]:
-        jobs = (partial(_call, self.how.simulator, *task) for task in tasks)
-        with closing(workers.results(jobs, n_jobs)) as results:
-            for (theta, output), name in zip(results, names, strict=False):
-                yield self._read(theta, output, name)
-
-    def _read(self, theta: Any, output: Any, name: str) -> tuple[NDArray, Collection]:
-        return self.reader(theta, *split_output(output), ("theta", name), simulated=True)
-
-    def _values(self, theta: Any, output: Any) -> NDArray:
-        _, data = self._read(theta, output, "the validation simulations")
-        return data.take(np.arange(len(data))).rows.ravel()
-
-
-def _call(simulator: Callable, theta: Any, rng: np.random.Generator) -> tuple[Any, Any]:
-    return theta, simulator(copied(theta), rng)

@@ -100,7 +100,7 @@ class TrainingRun:
         fit = replace(
             self.start.trained, weights=self.lessons.whole(now.best), support=now.support, history=now.history
         )
-        fit = replace(fit, probe=None, typical=None, reach=None)
+        fit = replace(fit, probe=None, typical=None, reach=None, dropped=self.feed.reader.dropping.record)
         return replace(self.start, fit=replace(fit, **self.of_prior))
 
     def _probed(self) -> Estimator:
@@ -138,6 +138,8 @@ class TrainingRun:
                 error.add_note("The best network so far is this exception's `estimator`: sys.last_value.estimator")
             raise
 
+        if result.trained.dropped:
+            checks.warn(f"dropped {result.rows()['dropped']}; the prior is conditioned on success")
         scores = trainer.progress.scores
         is_random = not trainer.pretrained and not self.start.trained.baseline  # A baseline may be hard to improve on.
         if is_random and scores[1:].min() >= scores[0]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..data.arrays import copied, indexed
 from ..data.simulators import Bound
+from ..data.tables import as_array
 from . import workers
 
 Values = Callable[[Any, Any], NDArray]
@@ -31,9 +32,10 @@ def check_noise(
     if not used:
         other = copy.deepcopy(rng).spawn(1)[0]
         answer = values(theta, first)
-        if _equal(answer, simulated(theta, other)) and len(theta) > 1:
+        count = len(as_array(theta))
+        if _equal(answer, simulated(theta, other)) and count > 1:
             # With no noise at all, the data sets follow their parameters into another order.
-            rolled = simulated(indexed(theta, np.roll(np.arange(len(theta)), 1), 0), other)
+            rolled = simulated(indexed(theta, np.roll(np.arange(count), 1), 0), other)
             if rolled.shape != answer.shape or not np.allclose(np.sort(rolled), np.sort(answer), equal_nan=True):
                 raise ValueError(
                     "the simulator gives the same noise in every call, as with a fixed seed; draw from the rng that "

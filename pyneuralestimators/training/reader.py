@@ -9,21 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..data.arrays import is_labelled
 from ..data.axes import Axis
 from ..data.collection import Collection
 from ..data.dimensions import Geometry
+from ..data.failures import Dropping
 from ..data.inputs import Inputs
 from ..data.read import Data, read
 from ..data.simulators import for_simulator
 from ..data.sizes import rounded_up
-from ..data.tables import parameters
+from ..data.tables import as_array, default_names, parameters
 from ..estimators import Estimator
 from ..estimators.build import inputs_for
 
 
 class TrainingReader:
-    def __init__(self, estimator: Estimator, dims: Any) -> None:
+    def __init__(self, estimator: Estimator, dims: Any, drop_failed: bool = False) -> None:
         self.estimator, self.dims = estimator, dims
+        self.dropping = Dropping(drop_failed, estimator.encodings)
         self._inputs: Inputs | None = None
         self._geometry: Geometry | None = None
         self._shapes: set[tuple[int, ...]] = set()
@@ -47,9 +50,12 @@ class TrainingReader:
         found = parameters(theta, name, given.names, K, given.width)
         return self._checked(found.values, found.names, name)
 
-    def for_simulator(self, theta: Any, name: str, K: int | None = None) -> Any:
-        """The parameters, checked, in the user's own type and the estimator's order."""
-        self.parameters(theta, name, K)
+    def for_simulator(self, theta: Any, name: str, simulator: Any, K: int | None = None) -> Any:
+        """The parameters, checked, in the user's own type and the estimator's order, and with any names it needs."""
+        values, names = self.parameters(theta, name, K), self.estimator.names
+        is_named = names != default_names(len(names)) and len(names) == values.shape[1]
+        if getattr(simulator, "takes_names", False) and is_named and not is_labelled(as_array(theta)):
+            return dict(zip(names, values.T, strict=True))
         return for_simulator(theta, name, self.estimator.parameter_names)
 
     def __call__(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import checks
-from ..estimators.point import tanhloss
+from ..estimators.point import PythonLoss, tanhloss
 
 SMALLEST_BATCH, LARGEST_BATCH = 32, 256
 MOST_EPOCHS = 200
@@ -23,7 +23,7 @@ WORTHWHILE = 0.01
 class Settings:
     """``None`` leaves a setting to the course of training. A checkpoint holds a digest of the fields, in this order."""
 
-    loss: str | tanhloss | None
+    loss: str | tanhloss | PythonLoss | None
     learning_rate: float | None
     epochs: int | None
     batchsize: int | None

@@ -17,7 +17,7 @@ from toys import fixed, normal_mean, normal_prior, quick
 
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
-from pyneuralestimators.training.feeds import Bound, Simulated, Simulation
+from pyneuralestimators.training.simulated import Bound, Simulated, Simulation
 from pyneuralestimators.training.reader import TrainingReader
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyneuralestimators.ExtrapolationWarning", "ignore:training did not")

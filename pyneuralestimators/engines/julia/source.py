@@ -38,7 +38,6 @@ class JuliaNetwork(Network):
     constants: NDArray[np.uint8] | None = field(default=None, compare=False, metadata=checks.OPTIONAL)
     """The values of the global variables that its functions use. ``julia/src/source.jl`` has the layout."""
 
-    only_engine = "julia"
     is_code = True
 
     def __post_init__(self) -> None:
@@ -60,6 +59,10 @@ class JuliaNetwork(Network):
         if replicate is None or self.linear_input:
             return self.ndim
         return min(self.ndim, len(replicate))  # It may reshape first.
+
+    @property
+    def only_engine(self) -> str | None:
+        return "julia"
 
     @property
     def takes_replicates(self) -> bool:

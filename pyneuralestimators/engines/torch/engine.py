@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...data.layout import Batch
-from ...nn.base import holds
+from ...nn.base import nodes_of
 from ..base import Objective, Plan, Rule
 from ..interpreter import Arrays
+from . import modules
 from .layers import TorchInterpreter
 from .losses import of_outputs
 from .settings import has_cuda, in_float32, keep_freed_memory, threads
@@ -42,7 +43,14 @@ class TorchNetwork:
         self._vector = torch.from_numpy(weights.copy()).to(self.device)
         self.size = len(weights)
         keep_freed_memory()
-        self._separable = not holds(plan.summary, "BatchNorm")
+
+        own = list(nodes_of(plan.summary, "Module"))
+        self._separable = not any(nodes_of(plan.summary, "BatchNorm")) and not any(map(modules.uses_the_batch, own))
+        fixed = [place for node in own for place in modules.fixed_places(node)]
+        sizes = [math.prod(shape) for shape in plan.shapes]
+        self._fixed = np.flatnonzero(np.repeat(np.isin(range(len(sizes)), fixed), sizes))
+        for node in own:
+            node["trial"].module.to(self.device)
         self._weights_changed()
 
     def _weights_changed(self) -> None:
@@ -67,11 +75,12 @@ class TorchNetwork:
         equal_m = bool(batch.m.min() == batch.m.max())
         return Arrays(self._tensor(batch.rows), self._tensor(batch.m), self._tensor(batch.X), equal_m)
 
-    def _steps(self, batch: Batch, size: int) -> Iterator[list[tuple[Arrays, slice]]]:
+    def _steps(self, batch: Batch, size: int, objective: Objective) -> Iterator[list[tuple[Arrays, slice]]]:
         """The pieces of each step, each with its data sets."""
         rows, m, X, equal_m = self._sent(batch)
         workers = torch.get_num_threads() if self.device == "cpu" else 1
-        most = workers * batch.rows_that_fit(*PIECE[self.device]) if self._separable else math.inf
+        separable = self._separable and objective.function is None
+        most = workers * batch.rows_that_fit(*PIECE[self.device]) if separable else math.inf
         for pieces in batch.steps(size, most):
             yield [(Arrays(rows[span], m[sets], X[sets], equal_m), sets) for sets, span in pieces]
 
@@ -100,7 +109,7 @@ class TorchNetwork:
     def risk(self, batch: Batch, target: NDArray[np.float32], objective: Objective, batchsize: int) -> NDArray:
         with torch.inference_mode(), in_float32(self.device):
             y, table = self._tensor(target), self._tensor(objective.table)
-            spans = itertools.chain.from_iterable(self._steps(batch, batchsize))
+            spans = itertools.chain.from_iterable(self._steps(batch, batchsize, objective))
             return _total([self._loss(self._still, sets, y[span], objective, table) for sets, span in spans])
 
     @torch.inference_mode(False)
@@ -111,15 +120,17 @@ class TorchNetwork:
         generator = torch.Generator(self._vector.device).manual_seed(seed)
         vector, losses = self._vector.detach().requires_grad_(), []
         with torch.enable_grad(), in_float32(self.device):
-            for pieces in self._steps(batch, batchsize):
+            for pieces in self._steps(batch, batchsize, objective):
                 count = sum(len(sets.m) for sets, _ in pieces)
                 for sets, span in pieces:
                     run = TorchInterpreter(self.plan, self._views(vector), generator)
                     loss = self._loss(run, sets, y[span], objective, table)
-                    (loss.sum() / (count * loss.shape[1])).backward()
+                    (loss.sum() * (objective.factor / (count * loss.shape[1]))).backward()
                     losses.append(loss.detach())
                 assert vector.grad is not None
-                self._vector -= self._tensor(rule(vector.grad.cpu().numpy()))
+                change = rule(vector.grad.cpu().numpy())
+                change[self._fixed] = 0  # An optimiser may mix the gradients of neighbouring arrays.
+                self._vector -= self._tensor(change)
                 vector.grad = None
         self._weights_changed()
         return _total(losses)

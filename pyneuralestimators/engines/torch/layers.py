@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ...nn.base import Node
 from ..base import Plan
-from ..interpreter import Interpreter
+from ..interpreter import Arrays, Interpreter
+from . import modules
 
 
 class _Square(torch.autograd.Function):
@@ -107,6 +108,14 @@ class TorchInterpreter(Interpreter):
             return empty.scatter_reduce(0, owner[:, None].expand_as(y), y, "amax", include_self=False)
         # On a GPU, index_add sums in no fixed order. On the CPU it is index_put that does.
         return empty.index_add(0, owner, y) if y.is_cpu else empty.index_put((owner,), y, True)
+
+    def whole(self, node: Node, sets: Arrays) -> Tensor:
+        if node["type"] == "Module":
+            return modules.on_sets(node, self.arrays, sets, self.generator)
+        return super().whole(node, sets)
+
+    def Module(self, node: Node, x: Tensor) -> Tensor:
+        return modules.on_rows(node, self.arrays, x, self.generator)
 
     def Dense(self, node: Node, x: Tensor) -> Tensor:
         return torch.addmm(self.arrays[node["bias"]], x, self.arrays[node["weight"]])

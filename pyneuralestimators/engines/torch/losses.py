@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +16,7 @@ from ..base import MOST_PRECISION, Objective
 def of_outputs(v: Tensor, target: Tensor, objective: Objective, table: Tensor) -> Tensor:
     """``(K, n)``: the loss of each data set. ``table`` is the objective's, on the device."""
     kind = objective.kind
-    if kind == "source":
+    if kind == "source" and objective.function is None:
         raise ValueError(
             f"loss={objective.source!r} is none of 'absolute-error', 'squared-error' and tanhloss(k). "
             "Other strings are Julia source, which needs engine='julia'"
@@ -29,8 +31,10 @@ def of_outputs(v: Tensor, target: Tensor, objective: Objective, table: Tensor) -
     sd, rate, level = table[-3:]
     if kind == "quantile":
         return error * ((error > 0).float() - level)
-    if kind == "tanh":
+    if kind in ("tanh", "source"):
         miss = sd * error + theta * torch.expm1(rate * error)
+        if objective.function is not None:
+            return _users(objective.function, theta + miss, theta.clone())
         return (level * miss.abs()).sum(1, keepdim=True).tanh()
     if kind == "absolute":
         return error.abs()
@@ -38,6 +42,21 @@ def of_outputs(v: Tensor, target: Tensor, objective: Objective, table: Tensor) -
         return error * error
     deviance = 2 * (torch.expm1(-rate * error) + rate * error) / torch.where(rate > 0, rate, 1) ** 2
     return torch.where(rate > 0, deviance, error * error)
+
+
+def _users(function: Callable[[Tensor, Tensor], Any], estimates: Tensor, truth: Tensor) -> Tensor:
+    """A single number is the mean loss of the batch, and so stands for that of each data set."""
+    wanted = "loss must take two tensors (K, d) to a tensor of their mean loss, or of the shape (K,) or (K, d)"
+    try:
+        loss = function(estimates, truth)
+    except (RuntimeError, TypeError) as error:
+        raise TypeError(f"{wanted}, by operations of torch; it fails with: {error}") from error
+    if not torch.is_tensor(loss) or (estimates.requires_grad and not loss.requires_grad):
+        raise TypeError(f"{wanted}, by operations of torch that have a gradient; got {loss!r:.80}")
+    K, d = truth.shape
+    if loss.shape not in ((), (K,), (K, 1), (K, d)):
+        raise ValueError(f"{wanted}; got the shape {tuple(loss.shape)} for {(K, d)}")
+    return loss.expand(K, 1) if loss.ndim == 0 else loss.reshape(K, -1).mean(1, keepdim=True)
 
 
 def _linked(v: Tensor, objective: Objective, table: Tensor) -> Tensor:
