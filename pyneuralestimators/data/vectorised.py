@@ -29,9 +29,11 @@ class vectorise:
             simulation has failed. If it has no argument ``rng``, it is not passed one.
 
     Examples:
+        >>> import numpy as np
+        >>> import pyneuralestimators as ne
         >>> def waiting_times(rate, rng, m=20):
         ...     return rng.exponential(1 / rate, m)
-        >>> simulator = vectorise(waiting_times)
+        >>> simulator = ne.vectorise(waiting_times)
         >>> simulator({"rate": [0.5, 1, 2]}, np.random.default_rng(1), m=5).shape
         (3, 5)
     """

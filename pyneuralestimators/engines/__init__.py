@@ -47,8 +47,9 @@ def set_engine(engine: str | None) -> None:
             ``None`` the package chooses again.
 
     Examples:
-        >>> set_engine("numpy")
-        >>> set_engine(None)
+        >>> import pyneuralestimators as ne
+        >>> ne.set_engine("numpy")
+        >>> ne.set_engine(None)
     """
     global _set
     _set = engine if engine is None else checks.choice("engine", engine, ENGINES)

@@ -117,8 +117,9 @@ class Estimator(Group):
     """What all estimators take.
 
     Args:
-        network: Layers or a ready-made network from ``nn``, or the result of ``juliaeval``. An untrained estimator of
-            the same kind stands for its network, and for each of its settings that is not given anew.
+        network: Layers or a ready-made network from ``nn``, a torch module, or the result of ``juliaeval``. An
+            untrained estimator of the same kind stands for its network, and for each of its settings that is not given
+            anew.
         bounds: A pair ``(lower, upper)`` for each parameter, or a dict of them by name, with ``None`` or infinity for
             an open end. No result leaves them.
         parameter_names: By default those of ``bounds``, or of the parameters in training.

@@ -28,11 +28,15 @@ from .fit import Calibration
 class tanhloss:
     """The loss ``tanh(‖θ̂ − θ‖₁ / (k √d))``, which tends to the 0–1 loss, and so gives the MAP estimator, as k → 0.
 
-    ``k`` is in the units of the parameters. The loss is flat far from the truth, so start from a trained estimator.
+    The loss is flat far from the truth, so start from a trained estimator.
     Called on two arrays, it gives ``tanh(|θ̂ − θ| / k)`` for each entry, as ``risk`` needs.
 
+    Args:
+        k: The size of error, in the units of the parameters, beyond which the loss levels off.
+
     Examples:
-        >>> round(float(tanhloss(0.1)(0.25, 0.2)), 4)
+        >>> import pyneuralestimators as ne
+        >>> round(float(ne.tanhloss(0.1)(0.25, 0.2)), 4)
         0.4621
     """
 
@@ -69,11 +73,22 @@ class PythonLoss:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PointEstimator(Estimator):
-    """A neural Bayes estimator: ``network`` maps a data set to d estimates, and the loss is chosen in ``train``.
+    """A neural Bayes estimator, which maps a data set to an estimate of each of the d parameters.
+
+    The loss is chosen in ``train``. By default it is the absolute error, which gives the posterior medians.
+
+    Args:
+        network: A network from a data set to d numbers: one from ``nn``, a torch module, or the result of
+            ``juliaeval``. The ready-made ones, such as ``nn.mlp()``, find d for themselves.
+        bounds: A pair ``(lower, upper)`` for each parameter, or a dict of them by name, with ``None`` for an open end.
+            No estimate leaves them.
+        parameter_names: The d names. By default they are those of ``bounds``, or of the parameters in training.
+        encoding: What is done to the raw data before the network sees them, such as ``Masking()``, or a tuple of
+            encodings.
 
     Examples:
-        >>> from pyneuralestimators import nn
-        >>> PointEstimator(nn.mlp(), bounds={"sigma": (0, None)})
+        >>> import pyneuralestimators as ne
+        >>> ne.PointEstimator(ne.nn.mlp(), bounds={"sigma": (0, None)})
         PointEstimator
           network: mlp(width=32, depth=3)
           parameters: sigma in [0, inf]

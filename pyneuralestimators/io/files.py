@@ -55,9 +55,10 @@ def save(estimator: Estimator | Ensemble, path: StrPath) -> None:
         path: The file, to which no suffix is added. One that is already there is replaced only by a whole new one.
 
     Examples:
+        >>> import tempfile
         >>> import pyneuralestimators as ne
-        >>> estimator = ne.PointEstimator(ne.nn.mlp(), parameter_names=["rate"])
-        >>> ne.save(estimator, "rate.npz")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     ne.save(ne.PointEstimator(ne.nn.mlp()), f"{folder}/rate.npz")
     """
     _check(accepted(estimator, "save"))
     archive.write(path, estimator, TYPES)
@@ -78,9 +79,11 @@ def load(path: StrPath, *, network: Any = None, trust: bool = False) -> Estimato
         The estimator or the ensemble, as it was saved.
 
     Examples:
+        >>> import tempfile
         >>> import pyneuralestimators as ne
-        >>> ne.save(ne.PointEstimator(ne.nn.mlp(), parameter_names=["rate"]), "rate.npz")
-        >>> ne.load("rate.npz").parameter_names
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     ne.save(ne.PointEstimator(ne.nn.mlp(), parameter_names=["rate"]), f"{folder}/rate.npz")
+        ...     ne.load(f"{folder}/rate.npz").parameter_names
         ('rate',)
     """
     group, name = read(path), repr(os.fspath(path))

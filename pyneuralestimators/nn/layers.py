@@ -40,7 +40,18 @@ def _activation(name: str | None) -> str:
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """``activation(W x + b)`` with ``width`` outputs. ``init`` is ``"glorot"``, ``"orthogonal"`` or ``"zeros"``."""
+    """A fully connected layer, ``activation(W x + b)``, from a vector of any length to one of ``width`` entries.
+
+    Args:
+        width: The number of outputs.
+        activation: The name of a function that is applied to each output. ``Activation`` lists them.
+        init: How ``W`` starts: ``"glorot"`` (uniform, scaled to the size of the layer), ``"orthogonal"`` or ``"zeros"``.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> nn.Dense(64, "relu")
+        Dense(width=64, activation='relu')
+    """
 
     width: int
     activation: str = "identity"
@@ -62,11 +73,22 @@ class Dense(Layer):
 
 @dataclass(frozen=True)
 class Conv(Layer):
-    """A convolution over as many axes as ``kernel`` has sizes (one to three), with ``channels`` filters.
+    """A convolution, which slides learned filters over a grid: ``(*grid, inputs)`` to ``(*new grid, channels)``.
 
-    ``pad`` is the number of zeros at each end of each axis, or a number for each end of each axis in turn. ``"same"``
-    keeps the size of the grid, and puts the odd cell of an even kernel at the start. ``init`` is ``"glorot"``,
-    ``"zeros"`` or ``"contrast"``, which starts filters as differences and is the default where they are squared.
+    Args:
+        kernel: The size of a filter along each axis of the grid, of which there may be one to three.
+        channels: The number of filters.
+        activation: The name of a function that is applied to each output. ``Activation`` lists them.
+        stride: The number of cells that a filter moves at a time, for all the axes or for each.
+        pad: The number of zeros at each end of each axis, or a number for each end of each axis in turn. ``"same"``
+            keeps the size of the grid, and puts the odd cell of an even kernel at the start.
+        bias: Whether each filter adds a learned constant.
+        init: How the filters start: ``"glorot"``, ``"zeros"`` or ``"contrast"``. The last starts them as
+            differences, and is the default where they are squared.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> layer = nn.Conv((3, 3), 32, "relu", pad="same")
     """
 
     kernel: Shape
@@ -108,7 +130,16 @@ class Conv(Layer):
 
 @dataclass(frozen=True)
 class Activation(Layer):
-    """An activation alone."""
+    """A function that is applied to each value alone. It has no weights, and keeps the shape.
+
+    Args:
+        activation: ``"relu"``, ``"leakyrelu"``, ``"elu"``, ``"gelu"``, ``"swish"``, ``"softplus"``, ``"sigmoid"``,
+            ``"tanh"``, ``"identity"``, ``"abs2"`` for x², or ``"logsquare"`` for log(1 + x²).
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> mean_square = nn.Chain(nn.Activation("abs2"), nn.GlobalMeanPool(), nn.Flatten())
+    """
 
     activation: str
 
@@ -123,7 +154,15 @@ class Activation(Layer):
 
 @dataclass(frozen=True)
 class Logarithms(Layer):
-    """``log(x + 1e-4)`` of the first ``count`` entries of a vector, which must not be negative. The rest pass on."""
+    """``log(x + 1e-4)`` of the first entries of a vector. The others pass on unchanged.
+
+    Args:
+        count: The number of entries to take logarithms of. They must not be negative.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> network = nn.DeepSet(nn.Dense(8, "abs2"), nn.Chain(nn.Logarithms(8), nn.Dense(1)))
+    """
 
     count: int
 
@@ -152,11 +191,30 @@ class _Pool(Layer):
 
 
 class MaxPool(_Pool):
-    """The maximum over windows of the size ``kernel``, which do not overlap unless ``stride`` says so."""
+    """The maximum of each channel over small windows, which makes the grid coarser.
+
+    Args:
+        kernel: The size of a window along each axis of the grid.
+        stride: The number of cells between one window and the next. By default the windows do not overlap.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> nn.MaxPool((2, 2))
+        MaxPool(kernel=(2, 2), stride=(2, 2))
+    """
 
 
 class MeanPool(_Pool):
-    """The mean over windows of the size ``kernel``, which do not overlap unless ``stride`` says so."""
+    """The mean of each channel over small windows, which makes the grid coarser.
+
+    Args:
+        kernel: The size of a window along each axis of the grid.
+        stride: The number of cells between one window and the next. By default the windows do not overlap.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> layer = nn.MeanPool((3, 3), stride=1)
+    """
 
 
 @dataclass(frozen=True)
@@ -166,16 +224,31 @@ class _GlobalPool(Layer):
 
 
 class GlobalMeanPool(_GlobalPool):
-    """The mean of each channel over the grid. ``Flatten`` follows it."""
+    """The mean of each channel over the whole grid. With ``Flatten`` after it, that gives ``(channels,)``.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> psi = nn.Chain(nn.Conv((3, 3), 16, "relu"), nn.GlobalMeanPool(), nn.Flatten())
+    """
 
 
 class GlobalMaxPool(_GlobalPool):
-    """The maximum of each channel over the grid. ``Flatten`` follows it."""
+    """The maximum of each channel over the whole grid. With ``Flatten`` after it, that gives ``(channels,)``.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> psi = nn.Chain(nn.Conv((3, 3), 16, "relu"), nn.GlobalMaxPool(), nn.Flatten())
+    """
 
 
 @dataclass(frozen=True)
 class Flatten(Layer):
-    """A grid with channels as one vector, in column-major order."""
+    """A grid ``(*grid, channels)`` as one vector, in column-major order.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> network = nn.Chain(nn.Conv((3, 3), 4, "relu"), nn.Flatten(), nn.Dense(1))
+    """
 
     passes_on = True
 
@@ -185,7 +258,17 @@ class Flatten(Layer):
 
 @dataclass(frozen=True)
 class BatchNorm(Layer):
-    """Standardises each channel over the batch while training, and by running statistics afterwards."""
+    """Standardises each channel, and gives it a learned scale and shift. It keeps the shape.
+
+    Training uses the mean and variance of each batch, and later use takes their running averages.
+
+    Args:
+        activation: The name of a function that is applied to each output. ``Activation`` lists them.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> block = nn.Chain(nn.Conv((3, 3), 16, bias=False), nn.BatchNorm("relu"))
+    """
 
     activation: str = "identity"
 
@@ -200,7 +283,16 @@ class BatchNorm(Layer):
 
 @dataclass(frozen=True)
 class LayerNorm(Layer):
-    """Standardises each replicate over all its features, with ``eps`` added to their variance."""
+    """Standardises each replicate over all its values, and gives each a learned scale and shift. It keeps the shape.
+
+    Args:
+        activation: The name of a function that is applied to each output. ``Activation`` lists them.
+        eps: What is added to the variance.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> block = nn.Chain(nn.Dense(64), nn.LayerNorm("relu"))
+    """
 
     activation: str = "identity"
     eps: float = field(default=1e-10, metadata=checks.OPTIONAL)
@@ -215,7 +307,15 @@ class LayerNorm(Layer):
 
 @dataclass(frozen=True)
 class Dropout(Layer):
-    """Sets each value to zero with probability ``p``, while training only."""
+    """Sets values to zero at random, and scales up the others to keep their mean. It acts only in training.
+
+    Args:
+        p: The probability that a value is set to zero.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> phi = nn.Chain(nn.Dense(64, "relu"), nn.Dropout(0.1), nn.Dense(1))
+    """
 
     p: float
 
@@ -234,7 +334,17 @@ class Dropout(Layer):
 class ResidualBlock(Layer):
     """``relu(x + f(x))``, where ``f`` is two convolutions with batch normalisation, as in NeuralEstimators.jl.
 
-    ``x`` goes through a 1 × 1 convolution where the stride or the number of channels changes its shape.
+    It takes ``(*grid, inputs)`` to ``(*grid / stride, channels)``. Where that changes the shape, ``x`` goes through a
+    1 × 1 convolution.
+
+    Args:
+        kernel: The size of the filters along each axis of the grid.
+        channels: The number of filters.
+        stride: The factor by which the grid is made coarser.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> psi = nn.Chain(nn.ResidualBlock((3, 3), 16, stride=2), nn.GlobalMeanPool(), nn.Flatten())
     """
 
     kernel: Shape
@@ -287,7 +397,15 @@ class _Container(Layer):
 
 
 class Chain(_Container):
-    """Layers applied one after another."""
+    """Layers that are applied one after another. Alone, it is a network for data sets of one replicate.
+
+    Args:
+        *layers: One or more layers. Each finds the size of its input from the one before.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> phi = nn.Chain(nn.Dense(64, "relu"), nn.Dense(1))
+    """
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         nodes = []
@@ -298,7 +416,15 @@ class Chain(_Container):
 
 
 class Parallel(_Container):
-    """Layers applied side by side to one input. Each gives a vector, and the vectors are joined."""
+    """Layers that are applied side by side to one input. Their outputs are joined end to end.
+
+    Args:
+        *layers: One or more layers, each of which gives a vector.
+
+    Examples:
+        >>> from pyneuralestimators import nn
+        >>> moments = nn.Parallel(nn.Dense(2), nn.Dense(3, "abs2"))
+    """
 
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         nodes, shapes = zip(*(layer.resolve(shape, slots) for layer in self.layers), strict=True)
@@ -309,15 +435,22 @@ class Parallel(_Container):
 
 @dataclass(frozen=True)
 class DeepSet(Layer):
-    """``phi([aggregate_i psi(Z_i), S(Z), X])``: a network for any number of exchangeable replicates.
+    """A network for any number of exchangeable replicates: ``phi([aggregate_i psi(Z_i), S(Z), X])``.
 
-    ``aggregate`` is ``"mean"``, ``"sum"``, ``"maximum"`` or ``"logmean"``, which is ``log(mean + 1e-4)`` and is for
-    features that cannot be negative. ``S`` names fixed statistics of a data set: ``"samplesize"``,
-    ``"logsamplesize"``, ``"invsqrtsamplesize"``, ``"samplecovariance"``, ``"samplecorrelation"``. Statistics of your
-    own go in as ``X``.
+    ``psi`` and ``phi`` are each a layer, a ``Chain`` of them, or a ``torch.nn.Module``.
+
+    Args:
+        psi: The inner network, which takes each replicate to a vector.
+        phi: The outer network. It takes one vector for each data set: the aggregate, the statistics, and then any
+            ``X``, which is how statistics of your own go in.
+        aggregate: ``"mean"``, ``"sum"``, ``"maximum"`` or ``"logmean"``. The last is ``log(mean + 1e-4)``, and is for
+            a ``psi`` that is never negative.
+        S: The names of fixed statistics of a data set: ``"samplesize"``, ``"logsamplesize"``,
+            ``"invsqrtsamplesize"``, ``"samplecovariance"`` or ``"samplecorrelation"``.
 
     Examples:
-        >>> DeepSet(Dense(32, "relu"), Dense(1), S="logsamplesize").S
+        >>> from pyneuralestimators import nn
+        >>> nn.DeepSet(nn.Dense(32, "relu"), nn.Dense(1), S="logsamplesize").S
         ('logsamplesize',)
     """
 

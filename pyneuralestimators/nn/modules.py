@@ -10,12 +10,18 @@ import copy
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 from .. import checks
 from ..data.inputs import Inputs
 from ..data.sets import Sets
 from .base import Layer, Network, Node, Shape, Slots
+
+
+class Module(Protocol):
+    """A ``torch.nn.Module``, to a type checker that may not have torch."""
+
+    def named_parameters(self) -> Any: ...
 
 
 def is_module(value: Any) -> bool:

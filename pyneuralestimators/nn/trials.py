@@ -148,7 +148,7 @@ class Trial:
         return {name: array if array.ndim == 2 else array.T for name, array in arrays.items()}
 
     def ending(self) -> str:
-        """``"identity"`` if it passes on whatever its last linear layer gives, ``"softmax"``, or ``"unknown"``."""
+        """The activation that follows its last linear layer, ``"softmax"``, or ``"unknown"``."""
         called: list[nn.Module] = []
         linear = [part for part in self.module.modules() if isinstance(part, nn.Linear)]
         with torch_seeded(0), _hooked(linear, lambda part, *_: called.append(part)):
@@ -162,8 +162,9 @@ class Trial:
             return wide.reshape(y.shape).clone() if y.numel() == len(wide) else y
 
         with torch_seeded(0), _hooked(called[-1:], replaced):
-            is_linear = torch.equal(self._run(self._made_up(COUNTS[0])).ravel(), wide)
-        return "identity" if is_linear else "unknown"
+            found = self._run(self._made_up(COUNTS[0])).ravel()
+        known = {"identity": wide, "relu": wide.relu(), "softplus": nn.functional.softplus(wide)}
+        return next((name for name, values in known.items() if torch.equal(found, values)), "unknown")
 
 
 def _fits_float32(x: Tensor) -> bool:

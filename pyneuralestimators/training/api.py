@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..estimators.point import PythonLoss, tanhloss
 from ..io import files
 from ..io.archive import StrPath
 from ..nn.base import Network
-from ..nn.modules import is_module
+from ..nn.modules import Module, is_module
 from ..seeds import Stream, stream
 from .checkpoint import RunFolder, is_whole
 from .feeds import Feed, Fixed
@@ -29,9 +29,14 @@ from .reader import TrainingReader
 from .settings import Settings
 from .simulated import Simulated, Simulation
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar  # Python's own has a default only from 3.13.
+
+    Trained = TypeVar("Trained", bound=Estimator | Ensemble, default=PointEstimator)
+
 
 def train(
-    estimator: Any,
+    estimator: Trained | Network | Module,
     *,
     sampler: Callable[..., Any] | Mapping[str, Any] | None = None,
     simulator: Callable[..., Any] | None = None,
@@ -68,32 +73,54 @@ def train(
     verbose: bool = True,
     seed: int | np.random.Generator | None = None,
     engine: str | None = None,
-) -> Any:
-    """A new estimator with the weights that did best on the validation data. A trained one goes on from its weights.
+) -> Trained:
+    """Train an estimator on simulations. The estimator that is passed stays as it is.
 
-    A bare network is trained as a ``PointEstimator``. The data come in one of three ways:
+    The simulations come in one of three ways:
 
-    - ``sampler(K, rng)`` gives ``(K, d)``, and ``simulator(theta, rng)`` gives ``(K, m, *replicate)``, a list of K data
-      sets, or a tuple ``(Z, X)``. They are called for a block of data sets at a time.
-    - ``theta_train``, ``theta_val`` and ``simulator``.
-    - ``theta_train``, ``theta_val``, ``Z_train`` and ``Z_val``, and perhaps ``X_train`` and ``X_val``.
+    - ``sampler`` and ``simulator`` give new parameters and new data in each epoch, which is best.
+    - ``theta_train`` and ``simulator`` give new data at fixed parameters.
+    - ``theta_train`` and ``Z_train`` are fixed parameters and fixed data.
 
-    For fixed data and any network but an untrained ``cnn()`` or ``mlp()``, the defaults are Adam, 50 epochs and batches
-    of 64.
+    An epoch is one pass over K data sets. After each, the risk is found on other data, which are for validation. An
+    exception that ends training, Ctrl-C included, has the best network so far as its attribute ``estimator``.
 
     Args:
+        estimator: An estimator or an ensemble. A trained one goes on from its weights, and a bare network is trained as
+            a ``PointEstimator``.
+        sampler: The prior. It is a dict of scipy distributions, which also gives the names and bounds of the
+            parameters, or a function ``(K, rng)`` that returns ``(K, d)``, a dict of columns or a table.
+        simulator: A function ``(theta, rng)`` that returns a data set for each row of ``theta``, as
+            ``(K, m, *replicate)`` or as a list. It may also return a pair ``(Z, X)``. It is called for some hundreds
+            of rows at a time, and ``vectorise`` makes one from a function of a single row.
+        theta_train: Fixed parameters, ``(K, d)``.
+        theta_val: Those for validation. If all that is for validation is left out, ``K_val`` rows are set aside at
+            random.
+        Z_train: Fixed data, ``(K, m, *replicate)`` or a list of K data sets. With any network but an untrained
+            ``cnn()``, ``mlp()`` or ``gnn()``, the defaults are then Adam, 50 epochs and batches of 64.
+        Z_val: Those for validation.
+        X_train: Further inputs for each of the fixed data sets, ``(K, q)``, such as covariates.
+        X_val: Those for validation.
         dims: For xarray, the dimensions that hold a replicate, the grid first.
         K: The number of data sets in an epoch, with a sampler.
-        K_val: The number for validation; by default half of K, and at most 5000.
-        m: Passed to the simulator as ``m=``.
-        sampler_args: With ``sampler_kwargs``, further arguments for the sampler. Likewise for the simulator.
+        K_val: The number for validation. By default it is half of K with a sampler, or a fifth of the fixed parameters,
+            and at most 5000.
+        m: If it is given, it is passed to the simulator as ``m=``.
+        sampler_args: Further positional arguments for the sampler.
+        sampler_kwargs: Further keywords for the sampler.
+        simulator_args: Further positional arguments for the simulator.
+        simulator_kwargs: Further keywords for the simulator.
         epochs_per_Z_refresh: The number of epochs that simulated data serve.
         epochs_per_theta_refresh: The same for sampled parameters: a multiple of that, and by default equal to it.
-        simulate_just_in_time: Keep no data between epochs; simulate them again from the same seed.
+        simulate_just_in_time: Keep no data between epochs, but simulate them again from the same seed.
         n_jobs: The number of joblib workers that simulate while the network trains. It does not change the result.
-        loss: For a point estimator: ``"absolute-error"`` (the default), ``"squared-error"``, ``tanhloss(k)``, or Julia
-            source for a function of the estimates and the truth.
-        optimiser: ``"soap"`` or ``"adam"``. By default SOAP, unless the network has over 200,000 weights.
+        drop_failed: Drop and count the simulations that have failed, in place of an error. Those are the data sets that
+            are ``None``, empty, infinite or wholly missing, or have NaN with no ``Masking()``. The prior is then
+            conditioned on success.
+        loss: For a point estimator: ``"absolute-error"`` (the default), ``"squared-error"``, ``tanhloss(k)``, or a
+            function of the estimates and the truth. That is Julia source, or a Python function from two torch tensors
+            ``(K, d)`` to their mean loss or to the loss of each row.
+        optimiser: ``"soap"`` or ``"adam"``. By default it is SOAP, unless the network has over 200,000 weights.
         learning_rate: The greatest rate: by default 0.01 for SOAP and 0.005 for Adam, and a tenth of that for a trained
             estimator. It falls as training goes on, and is halved when gains stall.
         epochs: By default training goes on until more would gain little, or for 200 epochs. Given a number, the rate
@@ -107,16 +134,27 @@ def train(
         savepath: A folder for checkpoints and the result. The same call resumes an unfinished run.
         overwrite: Start afresh in a ``savepath`` that holds another run.
         use_gpu: By default a CUDA device is used if there is one. With ``True``, there must be.
-        seed: Fixes the initial weights, the simulations and their order.
-        engine: ``"julia"`` or ``"torch"``.
+        verbose: Whether to show the progress.
+        seed: Fixes the initial weights, the simulations and their order. A torch module starts from its own weights.
+        engine: ``"julia"`` or ``"torch"``. By default it is the one that is installed.
 
     Returns:
-        An estimator of the same kind, or an ensemble for an ensemble.
+        A new estimator of the same kind, or an ensemble for an ensemble, with the weights that did best on the
+        validation data.
 
-    An exception that ends training, Ctrl-C included, has the best network so far as its attribute ``estimator``.
+    Examples:
+        >>> from scipy import stats
+        >>> import pyneuralestimators as ne
+        >>> def waiting_times(rate, rng):
+        ...     return rng.exponential(1 / rate, 20)
+        >>> estimator = ne.train(
+        ...     ne.PointEstimator(ne.nn.mlp()), sampler={"rate": stats.gamma(2)}, simulator=ne.vectorise(waiting_times),
+        ...     K=200, epochs=1, seed=1, verbose=False)
+        >>> estimator.parameter_names, estimator.bounds
+        (('rate',), ((0.0, inf),))
     """
-    is_bare = isinstance(estimator, Network) or is_module(estimator)
-    group = accepted(PointEstimator(estimator) if is_bare else estimator, "train")
+    given: Any = estimator
+    group = accepted(PointEstimator(given) if isinstance(given, Network) or is_module(given) else given, "train")
     fixed = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}
     checks.training_mode(m, may_split=True, sampler=sampler, simulator=simulator, **fixed, X_train=X_train, X_val=X_val)
     K = checks.integer("K", K)
@@ -181,8 +219,8 @@ def train(
 
     with advice_on_failures():
         if group is group.first:
-            return run_for(0, savepath).result(verbose)
-        return _ensemble(run_for, len(group.members), savepath, overwrite, verbose)
+            return cast("Trained", run_for(0, savepath).result(verbose))
+        return cast("Trained", _ensemble(run_for, len(group.members), savepath, overwrite, verbose))
 
 
 def _ensemble(

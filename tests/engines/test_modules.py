@@ -195,19 +195,23 @@ SERIES = {"simulator": lambda theta, rng: normal_mean(theta, rng).reshape(-1, 1,
 
 
 def test_recurrent_and_lazy_layers_and_random_buffers_train_and_load(tmp_path):
-    ensemble = quick(ne.Ensemble([ne.PointEstimator(Recurrent()) for _ in range(2)]), **SERIES, K=2000)
+    ensemble = quick(ne.Ensemble([ne.PointEstimator(Recurrent()) for _ in range(2)]), **SERIES, K=2000, epochs=3)
     ne.save(ensemble, tmp_path / "file")
     found = ne.estimate(ne.load(tmp_path / "file", network=Recurrent()), Z.reshape(-1, 1, 5, 2))
     assert np.abs(found[:, 0] - MEAN).mean() < 0.1
 
 
-@pytest.mark.parametrize(("ending", "is_linear"), [([], True), ([tn.Softplus()], False), ([tn.ReLU(True)], False)])
-def test_parameters_are_standardised_only_where_the_last_layer_allows_it(ending, is_linear):
+@pytest.mark.parametrize(
+    ("ending", "level", "unit"),
+    [([], 1e4, 1), ([tn.Softplus()], 4, 1e3), ([tn.ReLU(True)], 4, 1e3), ([tn.Sigmoid()], 5, 0.1)],
+    ids=["linear", "softplus", "relu", "sigmoid"],
+)
+def test_parameters_are_standardised_as_far_as_the_last_layer_allows(ending, level, unit):
     module = tn.Sequential(tn.Linear(10, 16), tn.SiLU(), tn.Linear(16, 1), *ending)
     module[2].bias.data.fill_(1)
-    level = 1e4 if is_linear else 4
-    data = {"sampler": {"mu": stats.norm(level)}, "simulator": normal_mean, "K": 3000, "epochs": 4}
-    assert np.abs(ne.estimate(quick(module, **data), Z + level)[:, 0] - level - MEAN).mean() < 0.1
+    data = {"sampler": {"mu": stats.norm(level * unit, unit)}, "simulator": lambda mu, rng: normal_mean(mu / unit, rng)}
+    found = ne.estimate(quick(module, **data, K=3000, epochs=4), Z + level)[:, 0] / unit
+    assert np.abs(found - level - MEAN).mean() < 0.1
 
 
 def test_frozen_parameters_stay_and_so_does_a_frozen_psi():
