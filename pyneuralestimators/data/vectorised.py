@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ class NeedsNames(TypeError):
     """A simulator reads its parameters by name, and they have none."""
 
 
-class vectorise:
+def vectorise(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make a simulator from a function that simulates one data set, and takes each parameter by its name.
 
     The simulator calls the function once for each row of ``theta``. That must carry names: it may be a dict of
@@ -28,6 +29,9 @@ class vectorise:
             as ``m``. It returns one data set ``(m, *replicate)``, a pair of that and its ``X``, or ``None`` if the
             simulation has failed. If it has no argument ``rng``, it is not passed one.
 
+    Returns:
+        A simulator ``(theta, rng)``. It gives ``(K, m, *replicate)``, or a list where the data sets differ in shape.
+
     Examples:
         >>> import numpy as np
         >>> import pyneuralestimators as ne
@@ -37,20 +41,20 @@ class vectorise:
         >>> simulator({"rate": [0.5, 1, 2]}, np.random.default_rng(1), m=5).shape
         (3, 5)
     """
+    return _Vectorised(function)
 
+
+class _Vectorised:
     takes_names = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self._takes_rng = "rng" in inspect.signature(function).parameters
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        """Callers look here for whether to pass ``m``, ``shape`` or ``sites``."""
-        kind = inspect.Parameter
-        own = [name for name in inspect.signature(self.function).parameters if name in ("m", "shape", "sites")]
-        first = [kind(name, kind.POSITIONAL_OR_KEYWORD) for name in ("theta", "rng")]
-        return inspect.Signature([*first, *(kind(name, kind.KEYWORD_ONLY, default=None) for name in own)])
+        own = inspect.signature(function).parameters
+        self.function, self._takes_rng = function, "rng" in own
+        first = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("theta", "rng")]
+        sizes = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in ("m", "shape", "sites") if name in own
+        ]
+        self.__signature__ = inspect.Signature([*first, *sizes])  # The bootstrap looks here for what it may pass.
 
     def __call__(self, theta: Any, rng: np.random.Generator | int | None = None, **keywords: Any) -> Any:
         if self._takes_rng:

@@ -126,7 +126,7 @@ class Estimator(Group):
         encoding: One encoding, or a tuple such as ``(Standardising(), Masking())``.
     """
 
-    network: Network
+    network: Network | Any  # A torch module, or an estimator to wrap, becomes a network.
     _: KW_ONLY
     bounds: Any = None
     parameter_names: Sequence[str] | None = None

@@ -45,7 +45,7 @@ class Dense(Layer):
     Args:
         width: The number of outputs.
         activation: The name of a function that is applied to each output. ``Activation`` lists them.
-        init: How ``W`` starts: ``"glorot"`` (uniform, scaled to the size of the layer), ``"orthogonal"`` or ``"zeros"``.
+        init: How ``W`` starts: ``"glorot"`` (uniform, scaled to the layer), ``"orthogonal"`` or ``"zeros"``.
 
     Examples:
         >>> from pyneuralestimators import nn
@@ -454,8 +454,8 @@ class DeepSet(Layer):
         ('logsamplesize',)
     """
 
-    psi: Layer
-    phi: Layer
+    psi: Layer | Any  # A torch module becomes a layer.
+    phi: Layer | Any
     aggregate: str = "mean"
     S: Sequence[str] = ()
 

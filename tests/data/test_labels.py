@@ -17,8 +17,8 @@ from toys import fixed, normal_mean, normal_prior, quick
 
 import pyneuralestimators as ne
 from pyneuralestimators import models, nn
-from pyneuralestimators.training.simulated import Bound, Simulated, Simulation
 from pyneuralestimators.training.reader import TrainingReader
+from pyneuralestimators.training.simulated import Bound, Simulated, Simulation
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyneuralestimators.ExtrapolationWarning", "ignore:training did not")
 
