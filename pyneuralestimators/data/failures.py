@@ -69,20 +69,18 @@ class Dropping:
     failed: int = 0
     seen: int = 0
 
-    def without_blanks(self, Z: Any, name: str) -> Any:
-        """``Z`` in a form that can be read: in a list, a data set of NaN stands for each that is ``None`` or empty.
+    def is_all_blank(self, Z: Any) -> bool:
+        """Whether ``Z`` is a list of failures that do not even show the shape of a data set."""
+        return self.allowed and isinstance(Z, list) and len(Z) > 0 and all(map(_is_blank, Z))
 
-        If there is nothing else in it, the result is ``None``.
-        """
+    def without_blanks(self, Z: Any, name: str) -> Any:
+        """Any other ``Z`` in a form that can be read: a data set of NaN stands for each that is ``None`` or empty."""
         blanks = [k for k, z in enumerate(Z) if _is_blank(z)] if isinstance(Z, list) else []
         if not blanks:
             return Z
         if not self.allowed:
             raise Unusable(f"data set {blanks[0]} of {name} {EMPTY}", reason=EMPTY)
-        model = next((z for z in Z if not _is_blank(z)), None)
-        if model is None:
-            return None
-        blank = _all_missing(model)
+        blank = _all_missing(next(z for z in Z if not _is_blank(z)))
         return [blank if _is_blank(z) else z for z in Z]
 
     def succeeded(self, data: Collection) -> NDArray[np.bool_]:

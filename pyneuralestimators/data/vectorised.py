@@ -13,6 +13,9 @@ from .arrays import is_labelled, is_pandas, numbers
 from .graphs import is_graph
 from .tables import as_array, column_names, parameters
 
+SIZES = ("m", "shape", "sites")
+"""What the bootstrap passes to a simulator whose signature has it."""
+
 
 class NeedsNames(TypeError):
     """A simulator reads its parameters by name, and they have none."""
@@ -51,10 +54,8 @@ class _Vectorised:
         own = inspect.signature(function).parameters
         self.function, self._takes_rng = function, "rng" in own
         first = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("theta", "rng")]
-        sizes = [
-            Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in ("m", "shape", "sites") if name in own
-        ]
-        self.__signature__ = inspect.Signature([*first, *sizes])  # The bootstrap looks here for what it may pass.
+        sizes = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in SIZES if name in own]
+        self.__signature__ = inspect.Signature([*first, *sizes])
 
     def __call__(self, theta: Any, rng: np.random.Generator | int | None = None, **keywords: Any) -> Any:
         if self._takes_rng:

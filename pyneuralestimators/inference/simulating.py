@@ -103,9 +103,9 @@ class Lookalikes:
         for given in self._forms(theta):
             try:
                 Z, X = split_output(simulator(given, rng))
-                Z = self.dropping.without_blanks(Z, "the simulator's output")
-                if Z is None:
+                if self.dropping.is_all_blank(Z):
                     return None
+                Z = self.dropping.without_blanks(Z, "the simulator's output")
                 copies = read(Z, self.geometry, name="the simulator's output", several=True, simulated=True, X=X).sets
                 if len(copies) != len(theta):
                     raise ValueError(f"the simulator gave {len(copies)} data sets for {len(theta)} parameter vectors")

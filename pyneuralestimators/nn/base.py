@@ -104,8 +104,8 @@ class Network:
         """The fixed statistics that are to be computed for it."""
         return ()
 
-    def with_sample_size(self) -> Network:
-        """A network that is told m, if it can be and would not otherwise know it."""
+    def with_sample_size(self, is_followed: bool) -> Network:
+        """A network that is told m, if it can be and would not otherwise know it. A head may follow it."""
         return self
 
     def after_pooling(self) -> Network:
@@ -166,6 +166,14 @@ class Layer(Network):
     def resolve(self, shape: Shape, slots: Slots) -> tuple[Node, Shape]:
         """The layer for inputs of ``shape``, and the shape of its output. Its arrays are added to ``slots``."""
         raise NotImplementedError
+
+    def resolve_as_phi(self, size: int, q: int, slots: Slots) -> tuple[Node, Shape]:
+        """The same for a vector that ends in a DeepSet's statistics and then ``q`` columns of X."""
+        return self.resolve((size,), slots)
+
+    def passing_size(self) -> Layer:
+        """As a ``phi`` that is given log m unasked. One whose input has a fixed size passes that on to the head."""
+        return self
 
     def parts(self) -> Iterator[Layer]:
         """The layer and all those inside it, in order."""

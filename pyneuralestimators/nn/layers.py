@@ -509,22 +509,23 @@ class DeepSet(Layer):
     def statistics(self) -> tuple[str, ...]:
         return tuple(self.S)
 
-    def with_sample_size(self) -> Network:
+    def with_sample_size(self, is_followed: bool) -> Network:
         if self.aggregate == "sum" or any(name.endswith("samplesize") for name in self.S):
             return self
-        return replace(self, S=(*self.S, "logsamplesize"))
+        phi = self.phi.passing_size() if is_followed else self.phi
+        return replace(self, phi=phi, S=(*self.S, "logsamplesize"))
 
     def after_pooling(self) -> Network:
         return replace(self, psi=Activation("identity"), aggregate="mean")
 
     def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
-        return self.resolve(inputs.shape, slots, inputs.extra)
+        return self.resolve(inputs.shape, slots, inputs.extra, inputs.q)
 
-    def resolve(self, shape: Shape, slots: Slots, extra: int = 0) -> tuple[Node, Shape]:
-        """``extra`` is the number of set-level inputs."""
+    def resolve(self, shape: Shape, slots: Slots, extra: int = 0, q: int = 0) -> tuple[Node, Shape]:
+        """``extra`` is the number of set-level inputs, of which the last ``q`` are X."""
         psi, pooled = self.psi.resolve(shape, slots)
         if len(pooled) > 1:
             raise ValueError(f"psi ends in a grid of shape {pooled}; end it with Flatten()")
-        phi, result = self.phi.resolve((pooled[0] + extra,), slots)
+        phi, result = self.phi.resolve_as_phi(pooled[0] + extra, q, slots)
         node = {"type": "DeepSet", "psi": psi, "phi": phi, "aggregate": self.aggregate, "S": self.S}
         return node | {"pooled": pooled[0]}, result

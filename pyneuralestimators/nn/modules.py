@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+import numpy as np
+
 from .. import checks
 from ..data.inputs import Inputs
 from ..data.sets import Sets
@@ -40,6 +42,8 @@ class TorchModule(Layer):
     """Once it has been fitted to data, the name and the shape of each of its arrays."""
     ending: str = "unknown"
     """Once it has been fitted to data, its ``last_activation``."""
+    passes_size: bool = False
+    """Whether the last input before X, which is log m or a censoring level, goes round it and follows its outputs."""
     module: Any = field(default=None, init=False, compare=False)
 
     @classmethod
@@ -81,7 +85,13 @@ class TorchModule(Layer):
         return min(max(len(replicate or ()) - 1, 0), 3)
 
     def prepared_for(self, inputs: Inputs, sample: Sequence[Sets]) -> Inputs:
-        return replace(inputs, needed_m=max(int(sets.m.max()) for sets in sample))
+        m = np.concatenate([sets.m for sets in sample])
+        if np.ptp(m) and any(getattr(part, "track_running_stats", False) for part in self.module.modules()):
+            raise ValueError(
+                f"m varies, so {self} would get few data sets at a time, and its batch normalisation would erase what "
+                "tells them apart; give its two halves to nn.DeepSet(psi, phi), or use LayerNorm"
+            )
+        return replace(inputs, needed_m=int(m.max()))
 
     def expand(self, inputs: Inputs, outputs: int, largest_m: int) -> Network:
         return self.settled(self.describe(inputs, Slots())[0])
@@ -94,6 +104,15 @@ class TorchModule(Layer):
         if not is_module(given):
             raise TypeError(f"network must have {self} in the place where training had it")
         return self.holding(given)
+
+    def passing_size(self) -> Layer:
+        return self.holding(self.module, passes_size=True)
+
+    def resolve_as_phi(self, size: int, q: int, slots: Slots) -> tuple[Node, Shape]:
+        if not self.passes_size:
+            return self.resolve((size,), slots)
+        node, (outputs,) = self.resolve((size - 1,), slots)
+        return node | {"passed": size - q - 1}, (outputs + 1,)
 
     def describe(self, inputs: Inputs, slots: Slots) -> tuple[Node, Shape]:
         return self.resolve(inputs.shape, slots, inputs.needed_m, inputs.extra)

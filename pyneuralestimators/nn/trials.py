@@ -96,7 +96,8 @@ class Trial:
                 return trial
         raise ValueError(
             f"the torch module {type(module).__name__} must take a batch to the shape (N, outputs). Masks are further "
-            f"channels, and X and S are further inputs of phi. It fails on each form of the input:{''.join(failures)}"
+            "channels, and phi also gets S, X and any inputs from an encoding. A classifier's gets log m if that "
+            f"varies. It fails on each form of the input:{''.join(failures)}"
         )
 
     def _made_up(self, count: int, seed: int = 0) -> list[Tensor]:

@@ -157,6 +157,11 @@ def train(
     group = accepted(PointEstimator(given) if isinstance(given, Network) or is_module(given) else given, "train")
     fixed = {"theta_train": theta_train, "theta_val": theta_val, "Z_train": Z_train, "Z_val": Z_val}
     checks.training_mode(m, may_split=True, sampler=sampler, simulator=simulator, **fixed, X_train=X_train, X_val=X_val)
+    if not (sampler is None or callable(sampler) or isinstance(sampler, Mapping)):
+        raise TypeError(
+            "sampler must be a function (K, rng), or a dict of scipy distributions such as {'rate': stats.gamma(2)}; "
+            f"got {type(sampler).__name__}"
+        )
     K = checks.integer("K", K)
     K_val = None if K_val is None else checks.integer("K_val", K_val)
     Z_refresh = checks.integer("epochs_per_Z_refresh", epochs_per_Z_refresh)

@@ -121,10 +121,9 @@ class Fixed:
     def _read(self, given: Sequence[Any], part: str) -> tuple[NDArray, Collection, NDArray]:
         """The parameters, the data, and the positions of those that have not failed."""
         (theta, Z, X), name, dropping = given, f"Z_{part}", self.reader.dropping
-        Z = dropping.without_blanks(Z, name)
-        if Z is None:
+        if dropping.is_all_blank(Z):
             raise dropping.nothing_left(name)
-        theta, data = self.reader(theta, Z, X, (f"theta_{part}", name))
+        theta, data = self.reader(theta, dropping.without_blanks(Z, name), X, (f"theta_{part}", name))
         succeeded = np.flatnonzero(dropping.succeeded(data))
         if not len(succeeded):
             raise dropping.nothing_left(name)

@@ -72,6 +72,7 @@ class Lessons:
         self.estimator, self.feed, self.seed = estimator, feed, seed
         self.learner = network
         """What takes the steps."""
+        self._has_small_blocks = bool(estimator.trained.inputs.free_axes or feed.reader.dropping.failed)
 
     def whole(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
         """The estimator's weights, given the learner's."""
@@ -85,7 +86,7 @@ class Lessons:
         with closing(self.feed.epochs(numbers)) as epochs:
             for epoch, blocks in zip(numbers, epochs, strict=False):
                 lessons = self._of(blocks, epoch)
-                yield gathered(lessons, batch(epoch)) if self.estimator.trained.inputs.free_axes else lessons
+                yield gathered(lessons, batch(epoch)) if self._has_small_blocks else lessons
 
     def _of(self, blocks: Iterable[Block], epoch: int) -> Iterator[Lesson]:
         for i, block in enumerate(blocks):

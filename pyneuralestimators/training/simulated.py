@@ -116,7 +116,11 @@ class Simulated:
         tasks = self._tasks([few], self.theta_val, np.arange(K), (purpose, 0, 0), (purpose, 0, 1))
         given, rng = next(tasks)
         fresh = copy.deepcopy(rng)
-        output = self.how.simulator(copied(given), rng)
+        try:
+            output = self.how.simulator(copied(given), rng)
+        except Exception as error:
+            error.add_note(f"The simulator got {few} parameter vectors at once. For a function of one, see vectorise")
+            raise
         answer = self._successes(given, output, next(names))
         if answer and purpose == Stream.VALIDATION:
             used = rng.bit_generator.state != fresh.bit_generator.state
@@ -198,8 +202,9 @@ class Simulated:
 
     def _read(self, theta: Any, output: Any, name: str) -> Answer:
         Z, X = split_output(output)
-        Z = self.reader.dropping.without_blanks(Z, name)
-        return None if Z is None else self.reader(theta, Z, X, ("theta", name), simulated=True)
+        if self.reader.dropping.is_all_blank(Z):
+            return None
+        return self.reader(theta, self.reader.dropping.without_blanks(Z, name), X, ("theta", name), simulated=True)
 
     def _successes(self, theta: Any, output: Any, name: str) -> Answer:
         answer = self._read(theta, output, name)

@@ -15,6 +15,7 @@ from ..estimators import Estimator
 from ..estimators.baseline import SHARP, Baseline, predictors
 from ..estimators.build import Architecture, with_layers
 from ..estimators.fit import Fit
+from ..nn.base import Slots
 from ..seeds import Stream, stream
 from .feeds import Block, Feed, first_blocks
 
@@ -35,7 +36,8 @@ def initialised(
         estimator.network.check_any_size(inputs)
     inputs = estimator.network.prepared_for(inputs, data)
     if estimator.gives_uncertainty and np.ptp(np.concatenate([sets.m for sets in data])):
-        estimator = replace(estimator, network=estimator.network.with_sample_size())
+        is_followed = estimator.head(1, Slots()) is not None
+        estimator = replace(estimator, network=estimator.network.with_sample_size(is_followed))
         inputs = replace(inputs, statistics=estimator.network.statistics)
     if standardise and not estimator.network.is_code:
         inputs = inputs.tempered(data, stream(seed, Stream.SCALES, 1), estimator.network.is_ready_made)

@@ -74,7 +74,8 @@ def test_a_simulator_gets_the_parameters_in_the_estimators_order(form):
     form = functools.partial(form, a="a", b="b")
 
     def simulator(theta, rng):
-        return rng.normal(np.asarray(theta)[:, None], 1, (len(theta), 4, 2))
+        theta = np.column_stack(list(theta.values())) if isinstance(theta, dict) else np.asarray(theta)
+        return rng.normal(theta[:, None], 1, (len(theta), 4, 2))
 
     def sampler(K, rng):
         return rng.random((K, 2))

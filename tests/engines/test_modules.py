@@ -181,6 +181,21 @@ def test_a_whole_module_takes_any_m_and_X():
     assert ne.summarystatistics(estimator, Z, X).shape == (100, 1)
 
 
+def test_intervals_shrink_with_m_though_phi_has_no_input_for_it(tmp_path):
+    def network():
+        return nn.DeepSet(tn.Linear(1, 4), tn.Sequential(tn.Linear(5, 16), tn.SiLU(), tn.Linear(16, 3)))
+
+    def simulator(theta, rng):
+        X = rng.normal(size=len(theta))
+        return normal_mean(theta[:, 0] + X, rng, m=(2, 40)), X
+
+    ne.save(quick(ne.PosteriorEstimator(network()), simulator=simulator, K=4000, epochs=3), tmp_path / "file")
+    Z = [stats.norm.ppf(np.arange(0.5, m) / m) + 1 for m in (4, 35)]
+    draws = ne.sampleposterior(ne.load(tmp_path / "file", network=network()), Z, 4000, X=[1.0, 1.0], seed=1)[..., 0]
+    assert_allclose(draws.std(axis=1), [5**-0.5, 1 / 6], rtol=0.2)
+    assert_allclose(draws.mean(axis=1), 0, atol=0.1)
+
+
 class Recurrent(tn.Module):
     def __init__(self, batch_first=True):
         super().__init__()
@@ -260,7 +275,8 @@ class AlwaysDropping(tn.Linear):
         (lambda: Recurrent(batch_first=False), SERIES, "batch_first=True"),
         (lambda: AlwaysDropping(10, 1), {}, "training=self.training"),
         (lambda: dense(10, 3), {}, "3 outputs"),
-        (lambda: dense(10, 1), {"simulator": lambda theta, rng: normal_mean(theta, rng, (8, 10))}, "fails on a batch"),
+        (lambda: tn.Linear(10, 1), {"m": (8, 10)}, "fails on a batch"),
+        (lambda: dense(10, 1), {"m": (8, 10)}, "batch normalisation would erase"),
         (lambda: nn.Chain(dense(10, 1)), {}, "may be psi, phi or the whole"),
         (lambda: dense(10, 1), {"engine": "julia"}, "runs only on torch"),
         (lambda: nn.mlp(), {"loss": tn.L1Loss(), "engine": "julia"}, "Python loss L1Loss runs only on torch"),

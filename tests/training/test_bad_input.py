@@ -66,7 +66,7 @@ def test_bad_values_in_the_parameters(untouched, value, message):
         (lambda t, Z: {"X_train": t[:30], "X_val": t[30:, :1]}, "takes 2 columns of X"),
         (lambda t, Z: {"epochs": 0}, "epochs must be an integer of at least 1; got 0"),
         (lambda t, Z: {"learning_rate": -1}, "learning_rate must be a positive number"),
-        (lambda t, Z: {"loss": abs}, "loss must be 'absolute-error'"),
+        (lambda t, Z: {"loss": 2}, "loss must be 'absolute-error'"),
         (lambda t, Z: {"engine": "jax"}, "engine must be one of 'julia', 'torch'"),
     ],
 )

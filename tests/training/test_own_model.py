@@ -113,6 +113,8 @@ def with_no_rng(mu):
         ({"rate": stats.multivariate_normal([0, 0])}, by_name, {}, "joint prior"),
         ({"rate": stats.norm([0, 1])}, by_name, {}, "of one number"),
         ({"rate": stats.gamma(-1)}, by_name, {}, "invalid arguments"),
+        (stats.norm(), by_name, {}, "or a dict of scipy distributions"),
+        (PRIOR, one_data_set, {}, "For a function of one, see vectorise"),
         ({}, by_name, {}, "keys of sampler"),
         (as_array, ne.vectorise(one_data_set), {}, "give the estimator parameter_names"),
         ({"mean": stats.norm()}, ne.vectorise(one_data_set), {}, "unexpected keyword argument 'mean'"),

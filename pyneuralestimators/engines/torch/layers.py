@@ -115,7 +115,10 @@ class TorchInterpreter(Interpreter):
         return super().whole(node, sets)
 
     def Module(self, node: Node, x: Tensor) -> Tensor:
-        return modules.on_rows(node, self.arrays, x, self.generator)
+        if "passed" not in node:
+            return modules.on_rows(node, self.arrays, x, self.generator)
+        before, passed, after = x.tensor_split([node["passed"], node["passed"] + 1], dim=1)
+        return self.joined([modules.on_rows(node, self.arrays, self.joined([before, after]), self.generator), passed])
 
     def Dense(self, node: Node, x: Tensor) -> Tensor:
         return torch.addmm(self.arrays[node["bias"]], x, self.arrays[node["weight"]])
