@@ -97,6 +97,8 @@ class ModelClassifier(Estimator):
         return len(self.models)
 
     def link(self, theta: NDArray | None) -> Link:
+        if self.network.last_activation == "softmax":
+            raise ValueError("the network ends in a softmax, which the classifier would apply again; give the logits")
         return super().link(None)
 
     def own_objective(self) -> tuple[Objective, NDArray | float]:
