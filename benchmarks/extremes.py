@@ -235,7 +235,7 @@ def times() -> None:
     """Seconds for each step in the user's units, with n = 1000, θ from the prior and the 200 draws of ``mle``."""
     warnings.filterwarnings("ignore", ".*(at a bound|end point)")
     header("Model", "Margins", "Standard errors", "10 exceedances", "With intervals", "One curve", "With its band")
-    for name, model in (MODELS | {"gaussian-W": models.WeightedCopula(tail="W")}).items():
+    for name, model in MODELS.items():
         Z = stats.norm.ppf(model.simulate(model.prior(1, 1), 1, m=1000, margins="uniform")[0])
         row([name, *(f"{seconds:.2g}" for seconds in step_times(model, Z))])
 
@@ -243,6 +243,7 @@ def times() -> None:
 def step_times(model: Any, Z: Any) -> list[float]:
     fit = models.mle(model, Z, 0.0 if isinstance(model, models.WeightedCopula) else 0.8)
     margins, levels = models.ParetoMargins(Z), np.linspace([1, 1.5], [2.5, 3], 10)
+    margins.summary()  # This imports pandas.
     steps = [
         lambda: models.ParetoMargins(Z),
         lambda: fit.standard_errors,
