@@ -2,7 +2,7 @@
 
 The pages show full-size calls, and the training is cut short from here. The snippets of a page run in order, in one
 namespace, and those that start with ``# needs Julia`` run only under the marker ``julia``. A line that ends in a shape,
-as in ``Z = model.simulate(theta, rng)  # (100, 1, 16, 16)``, is checked to have that shape.
+as in ``Z = model.simulate(theta, rng)  # shape (100, 1, 16, 16)``, is checked to have it.
 """
 
 import ast
@@ -20,7 +20,7 @@ import pyneuralestimators as ne
 
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"^( *)```python\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
-SHAPE = re.compile(r"  # (\([\d, ]*\))")
+SHAPE = re.compile(r"  # (?:shape )?(\([\d, ]*\))")
 NEEDS_JULIA = "# needs Julia"
 
 LIMITS = {"K": 600, "K_val": 200, "epochs": 2, "n_jobs": 2}
