@@ -10,6 +10,7 @@ theme:
 nav:
   - index.md
   - Guide:
+      - models.md
       - shapes.md
       - training.md
       - uncertainty.md

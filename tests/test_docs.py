@@ -27,16 +27,6 @@ LIMITS = {"K": 600, "K_val": 200, "epochs": 2, "n_jobs": 2}
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 FIXED_DATA = ("theta_train", "theta_val", "Z_train", "Z_val", "X_train", "X_val")
 
-FIRST_ESTIMATOR = """
-import json
-import numpy as np
-import pyneuralestimators as ne
-model = ne.models.GaussianProcess((8, 8))
-estimator = ne.train(ne.nn.cnn(), sampler=model.prior, simulator=model.simulate, seed=1)
-"""
-ASSUMED = {"files.md": FIRST_ESTIMATOR}
-"""What a page takes its reader to have already."""
-
 
 def snippets(page):
     return [textwrap.dedent(code) for _, code in SNIPPET.findall(page.read_text(encoding="utf-8"))]
@@ -65,9 +55,9 @@ def cut_short(arguments, limits):
     for name, most in limits.items():
         if small.get(name) is not None:
             small[name] = min(small[name], most)
-    for name in FIXED_DATA:
-        if isinstance(small.get(name), np.ndarray | list):
-            small[name] = small[name][: limits["K"]]
+    fixed = {name: arguments[name] for name in FIXED_DATA if name in arguments}
+    if all(isinstance(value, np.ndarray | list) for value in fixed.values()):
+        small |= {name: value[: limits["K"]] for name, value in fixed.items()}
     return small
 
 
@@ -126,7 +116,6 @@ def assert_learned(histories):
 @pytest.mark.parametrize(("page", "julia"), list(pages()))
 def test_the_snippets_run_and_their_estimators_learn(page, julia, histories):
     space = {"__name__": "__main__"}
-    run(ASSUMED.get(page.name, ""), page.name, space)
     chosen = [code for code in snippets(page) if julia or not code.startswith(NEEDS_JULIA)]
     for code in chosen:
         run(code, page.name, space)
