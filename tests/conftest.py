@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -6,10 +7,45 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("PYNEURALESTIMATORS_ENGINE", "torch")
+# Julia's tests spend their time compiling code that runs once, and a third of that goes to optimising it. The code that
+# was compiled at installation is used as it is.
+if not os.environ.get("SLOW_TESTS"):
+    os.environ.setdefault("PYTHON_JULIACALL_OPTIMIZE", "0")
+
+LONGEST_FIRST = [
+    "julia",
+    "tests/processes/test_daily_work.py",
+    "tests/test_docs.py",
+]
+"""The units of work that start first, so that no worker is left with a long one at the end."""
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-julia", action="store_true", help="fail, and do not skip, where Julia is not set up")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Files that are named on the command line run in one process. ``None`` leaves the number to pytest-xdist."""
+    return 0 if all(Path(argument.split("::")[0]).is_file() for argument in config.args) else None
+
+
+def unit_of(item):
+    """A worker takes a unit whole. A file shares its trained estimators, and Julia's own tests their compiled code."""
+    if item.get_closest_marker("julia") and "engine_name" not in item.fixturenames:
+        return "julia"
+    return item.nodeid.split("::")[0]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    units = {item: unit_of(item) for item in items}
+    for item, unit in units.items():
+        item.add_marker(pytest.mark.xdist_group(unit))
+    yield
+    # pytest has put all the tests of one engine together, which would set up each file's fixtures twice.
+    order = list(dict.fromkeys([*LONGEST_FIRST, *units.values()]))
+    items.sort(key=lambda item: order.index(units[item]))
 
 
 def pytest_runtest_setup(item):

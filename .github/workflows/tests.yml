@@ -40,6 +40,8 @@ jobs:
           pyneuralestimators setup --graphs
           pyneuralestimators doctor
       - run: pytest --require-julia
+        env:
+          PYTHON_JULIACALL_OPTIMIZE: "2" # As users run Julia. The tests' own default is 0, which compiles sooner.
 
   # When this passes, the ranges in juliapkg.json and julia/Project.toml can grow to the versions that doctor prints.
   newest-versions:
