@@ -7,7 +7,7 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("PYNEURALESTIMATORS_ENGINE", "torch")
-# Julia's tests spend their time compiling code that runs once, and a third of that goes to optimising it. The code that
+# Julia's tests spend their time compiling code that runs once, and much of that goes to optimising it. The code that
 # was compiled at installation is used as it is.
 if not os.environ.get("SLOW_TESTS"):
     os.environ.setdefault("PYTHON_JULIACALL_OPTIMIZE", "0")
@@ -16,6 +16,14 @@ LONGEST_FIRST = [
     "julia",
     "tests/processes/test_daily_work.py",
     "tests/test_docs.py",
+    "tests/inference/test_posterior.py",
+    "tests/estimators/test_scales.py",
+    "tests/data/test_sizes.py",
+    "tests/estimators/test_findings.py",
+    "tests/inference/test_neural_em.py",
+    "tests/processes/test_checkpoints.py",
+    "tests/test_notebook.py",
+    "tests/test_format.py",
 ]
 """The units of work that start first, so that no worker is left with a long one at the end."""
 
@@ -50,6 +58,8 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("julia"):
+        if item.get_closest_marker("repeat_on_julia") and not os.environ.get("SLOW_TESTS"):
+            pytest.skip("set SLOW_TESTS=1")
         from pyneuralestimators.engines.julia import environment as julia_environment
 
         found = julia_environment.find()

@@ -1,7 +1,6 @@
 """What a user sees in a real Jupyter kernel."""
 
 import nbformat
-import pytest
 from nbclient import NotebookClient
 
 CELLS = {
@@ -19,13 +18,15 @@ untrained = ne.PointEstimator(ne.nn.mlp(), parameter_names=["<μ>"])
     "estimator": "estimator",
     "assessment": "ne.assess(estimator, [0.5], data['simulator'](np.full(9, 0.5), np.random.default_rng(0)))",
 }
+JULIA_CELLS = {"julia": """ne.jl.eval('println("θ = 1"); @warn "σ"; print("end")')""", "after": "pass"}
 
 
 def test_a_notebook_shows_progress_and_results_and_nothing_else(engine):
+    cells = CELLS | JULIA_CELLS if engine == "julia" else CELLS
     notebook = nbformat.v4.new_notebook()
-    notebook.cells = [nbformat.v4.new_code_cell(source.format(engine=engine)) for source in CELLS.values()]
+    notebook.cells = [nbformat.v4.new_code_cell(source.format(engine=engine)) for source in cells.values()]
     NotebookClient(notebook, timeout=900, kernel_name="python3").execute()
-    outputs = {name: cell.outputs for name, cell in zip(CELLS, notebook.cells, strict=True)}
+    outputs = {name: cell.outputs for name, cell in zip(cells, notebook.cells, strict=True)}
 
     def stream(cell, name):
         return "".join(output.text for output in outputs[cell] if output.get("name") == name)
@@ -38,14 +39,6 @@ def test_a_notebook_shows_progress_and_results_and_nothing_else(engine):
     for name in ("estimator", "assessment"):
         (shown,) = outputs[name]
         assert "&lt;μ&gt;" in shown.data["text/html"] and len(shown.data["text/plain"].splitlines()) < 10
-
-
-@pytest.mark.julia
-def test_julias_output_reaches_the_cell_that_caused_it():
-    cells = ["import pyneuralestimators as ne", """ne.jl.eval('println("θ = 1"); @warn "σ"; print("end")')""", "pass"]
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
-    NotebookClient(notebook, timeout=900, kernel_name="python3").execute()
-    before, outputs, after = (cell.outputs for cell in notebook.cells)
-    assert before == after == []
-    assert "".join(output.text for output in outputs if output.name == "stdout") == "θ = 1\nend"
-    assert "Warning: σ" in "".join(output.text for output in outputs if output.name == "stderr")
+    if engine == "julia":  # Julia's output reaches the cell that caused it.
+        assert stream("julia", "stdout") == "θ = 1\nend" and "Warning: σ" in stream("julia", "stderr")
+        assert outputs["after"] == []

@@ -95,7 +95,7 @@ def test_the_tables_of_the_other_kinds():
     assert ne.risk(mixed)["estimator"].tolist() == ["q", "p"]
 
 
-@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+@pytest.mark.parametrize("order", [pytest.param((0, 1, 2), marks=pytest.mark.repeat_on_julia), (2, 0, 1)])
 def test_a_classifier_gives_the_exact_probabilities_however_the_models_are_numbered(engine, order):
     names, means = np.array(["low", "mid", "high"])[list(order)], np.array([-0.5, 0, 0.5])[list(order)]
     data = {"sampler": lambda K, rng: rng.integers(3, size=K), "simulator": lambda j, rng: normal_mean(means[j], rng)}

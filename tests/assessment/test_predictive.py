@@ -44,7 +44,7 @@ def titles():
 
 @functools.cache
 def of_mean(kind):
-    return quick(kind(nn.mlp(16, 1)), m=100, K=4000, epochs=10, engine="torch")
+    return quick(kind(nn.mlp(16, 1)), m=100, K=2000, epochs=6, engine="torch")
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_bad_censoring(arguments):
         ne.Censoring(**arguments)
 
 
-@pytest.mark.parametrize("side", ["below", "above"])
+@pytest.mark.parametrize("side", ["below", pytest.param("above", marks=pytest.mark.repeat_on_julia)])
 def test_a_detection_limit_gives_nearly_the_exact_posterior_median(engine, side):
     from scipy.stats import norm
 

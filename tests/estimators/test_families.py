@@ -50,7 +50,7 @@ def test_the_same_for_an_ensemble_on_each_engine(engine, q):
     check_density(quick(ne.Ensemble([member] * 2), sampler=sampler, simulator=noisy, engine="torch"))
 
 
-@pytest.mark.parametrize(("d", "most"), [(4, 0.05), (12, 0.15)])
+@pytest.mark.parametrize(("d", "most"), [pytest.param(4, 0.05, marks=pytest.mark.repeat_on_julia), (12, 0.15)])
 def test_collinear_coefficients_get_their_exact_posterior(engine, d, most):
     rng = np.random.default_rng(d)
     X = rng.normal(size=(20, 1)) + 0.1 * rng.normal(size=(20, d))

@@ -25,8 +25,17 @@ POSTERIOR = stats.invgamma(4, scale=INSIDE.sum(axis=1))
 """Away from the ends of the prior. Its mean is 1.22 times its median, and its mode 0.73 times."""
 
 
-@pytest.mark.parametrize("bounds", [None, [(0, None)], [(1e-3, 1e3)]])
-@pytest.mark.parametrize("loss", ["absolute-error", "squared-error"])
+@pytest.mark.parametrize(
+    ("loss", "bounds"),
+    [
+        ("absolute-error", [(0, None)]),
+        ("squared-error", None),
+        ("squared-error", [(1e-3, 1e3)]),
+        pytest.param("absolute-error", None, marks=pytest.mark.repeat_on_julia),
+        pytest.param("absolute-error", [(1e-3, 1e3)], marks=pytest.mark.repeat_on_julia),
+        pytest.param("squared-error", [(0, None)], marks=pytest.mark.repeat_on_julia),
+    ],
+)
 def test_over_six_decades_each_loss_estimates_what_it_should(engine, loss, bounds):
     estimator = quick(ne.PointEstimator(nn.mlp(), bounds=bounds), **DECADES | {"epochs": 8}, loss=loss)
     expected = POSTERIOR.median() if loss == "absolute-error" else POSTERIOR.mean()

@@ -23,16 +23,6 @@ def gappy(K):
 
 
 @pytest.fixture(scope="module")
-def first():
-    return trained(nn.cnn(), 1, K=5000, epochs=5)
-
-
-@pytest.fixture(scope="module")
-def mode(first):
-    return quick(first, sampler=MODEL.prior, simulator=MODEL.simulate, m=5, K=1500, batchsize=16, learning_rate=2e-3)
-
-
-@pytest.fixture(scope="module")
 def well_trained():
     """Trained at m = 1, so it has seen fields at every level, which completions share and replicates do not.
 
@@ -40,6 +30,12 @@ def well_trained():
     converges 0.03 to 0.07 too high.
     """
     return trained(nn.cnn(), 1, K=10_000, epochs=10)
+
+
+@pytest.fixture(scope="module")
+def mode(well_trained):
+    data = {"sampler": MODEL.prior, "simulator": MODEL.simulate, "m": 5}
+    return quick(well_trained, **data, K=1500, batchsize=16, learning_rate=2e-3)
 
 
 def test_with_an_exact_m_step_em_finds_the_map_of_the_field_that_networks_find_hardest():

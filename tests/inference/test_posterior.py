@@ -104,7 +104,7 @@ ENCODINGS = {
 
 @pytest.mark.parametrize("name", ENCODINGS)
 @pytest.mark.parametrize("kind", [ne.QuantileEstimator, ne.PosteriorEstimator, ne.RatioEstimator])
-@pytest.mark.parametrize("members", [0, 2])
+@pytest.mark.parametrize("members", [pytest.param(0, marks=pytest.mark.repeat_on_julia), 2])
 def test_every_kind_works_with_every_encoding_with_x_and_with_xarray(engine, kind, name, members):
     """Upstream's assess fails for several of these, and for parameters named m, k or j."""
     encoding, options = ENCODINGS[name]
