@@ -19,16 +19,15 @@ from ..data.graphs import for_user
 from ..data.read import Data, read
 from ..data.single import renamed
 from ..data.tables import Given, column_names, default_names, vector
-from ..estimators import Ensemble, Estimator
-from ..estimators.base import Columns, Trial
+from ..estimators.base import Columns, Group, Trial
 from ..evaluation import Call, Evaluator, Options, check_options
 from ..interop.inference import assess_tables, draws_posterior, is_network, kind_of, upstream_options
 from .metrics import summary
 
 TABLES = ("estimates", "runtimes", "samples", "flagged")
 
-Assessable: TypeAlias = Estimator | Ensemble | Callable[[Any], Table]
-"""A neural estimator, or a function from one data set to its estimates."""
+Assessable: TypeAlias = Group | Callable[[Any], Table]
+"""A neural estimator or an ensemble, or a function from one data set to its estimates."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

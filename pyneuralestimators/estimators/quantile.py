@@ -57,7 +57,7 @@ class QuantileEstimator(Estimator):
         (1, 3)
     """
 
-    probs: Sequence[float] = (0.025, 0.5, 0.975)
+    probs: Sequence[float] | NDArray[np.floating] = (0.025, 0.5, 0.975)
 
     kind = "quantile"
     functions = ("calibrate", "interval", "quantiles")
@@ -94,7 +94,7 @@ class QuantileEstimator(Estimator):
 
     def finished(self, group: G, run: Run, held_back: Iterable[tuple[NDArray, Collection]]) -> G:
         errors = [self._errors(group, run.unchecked(), theta, data) for theta, data in held_back]
-        count, needed = sum(map(len, errors)), fewest_for(self.probs)
+        count, needed = sum(map(len, errors)), fewest_for(self.levels)
         if count >= needed:
             return self._shifted(group, np.concatenate(errors))
         checks.warn(
@@ -118,7 +118,7 @@ class QuantileEstimator(Estimator):
         """``(K, levels, d)`` before the group's own calibration, on the scale of the first member's outputs."""
         if group is self:
             return run(self, data).astype(np.float64).reshape(len(data), -1, len(self.names))
-        mean = np.mean([member.quantiles(run, data, self.probs) for member in group.members], axis=0)
+        mean = np.mean([member.quantiles(run, data, self.levels) for member in group.members], axis=0)
         return self.trained.link.inverse(mean.transpose(0, 2, 1))
 
     def quantiles_of(self, group: Group, run: Run, data: Collection, probs: Sequence[float]) -> NDArray[np.float64]:
@@ -133,7 +133,7 @@ class QuantileEstimator(Estimator):
             values = np.sort(values + group.calibration.values, axis=1)
         values = self.trained.link(values).transpose(0, 2, 1)
         if run.findings:
-            run.findings.of_quantiles(values, self.probs)
+            run.findings.of_quantiles(values, self.levels)
         return values[..., matches.argmax(axis=1)]
 
     def point_of(self, group: Group, run: Run, data: Collection) -> NDArray[np.float64]:
@@ -141,11 +141,11 @@ class QuantileEstimator(Estimator):
 
     def plausible(self, group: Group, run: Run, data: Collection, N: int, rng: np.random.Generator) -> NDArray:
         """The median, interpolated among its levels."""
-        (values,) = group.quantiles(run, data, self.probs)
+        (values,) = group.quantiles(run, data, self.levels)
         return np.tile([np.interp(0.5, self.probs, own) for own in values], (N, 1))
 
     def assessed(self, group: Group, run: Run, trial: Trial) -> tuple[Columns, NDArray | None]:
-        values = group.quantiles(run, trial.data, self.probs)
+        values = group.quantiles(run, trial.data, self.levels)
         levels = np.reshape(self.probs, (1, 1, -1))
         return {"parameter": trial.names, "prob": levels, "estimate": values, "truth": trial.theta}, None
 
@@ -180,7 +180,7 @@ class IntervalEstimator(QuantileEstimator):
         (1, 2)
     """
 
-    probs: Sequence[float] = (0.025, 0.975)
+    probs: Sequence[float] | NDArray[np.floating] = (0.025, 0.975)
 
     kind = "interval"
     _count = 2

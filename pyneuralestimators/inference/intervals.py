@@ -53,11 +53,13 @@ def interval(
     **options: Unpack[Options],
 ) -> Result: ...
 @overload
-def interval(estimator: xr.DataArray, *, probs: ArrayLike | None = None) -> xr.DataArray: ...
+def interval(estimator: xr.DataArray | xr.Dataset, *, probs: ArrayLike | None = None) -> xr.DataArray: ...
 @overload
-def interval(estimator: NDArray[Any] | Sequence[Any] | pd.DataFrame, *, probs: ArrayLike | None = None) -> Array: ...
 def interval(
-    estimator: Estimator | Ensemble | AnyData,
+    estimator: NDArray[Any] | Sequence[Any] | dict[str, Any] | pd.DataFrame, *, probs: ArrayLike | None = None
+) -> Array: ...
+def interval(
+    estimator: Estimator | Ensemble | Table,
     Z: AnyData | None = None,
     X: Table | None = None,
     *,
