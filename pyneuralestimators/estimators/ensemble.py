@@ -75,6 +75,7 @@ def _shared(member: Estimator) -> dict[str, Any]:
     inputs = member.fit and member.fit.inputs
     return {
         "kind": type(member).__name__,
+        "state": "trained" if member.fit else "untrained",
         "names": member.names,
         "bounds": member.bounds,
         "levels": member.levels,
