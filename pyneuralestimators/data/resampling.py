@@ -40,7 +40,7 @@ def resampler(blocks: NDArray | None = None) -> Copier:
     """Draws replicates with replacement, or whole ``blocks`` of them until there are m."""
 
     def copier(k: int, one: Sets, count: int, rng: np.random.Generator) -> Collection:
-        (values,) = (one.as_vectors() if one.sites else one).as_given()
+        values = one.only_values()
         m = len(values)
         problem = "has one replicate, so all resamples are equal; pass simulator= for a parametric bootstrap"
         one.refuse(np.array([m == 1]), problem)

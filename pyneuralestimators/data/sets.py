@@ -91,6 +91,11 @@ class Sets:
         per_set = {name: values[chosen] for name, values in self.per_set.items()}
         return Sets(rows, m, per_set, self.index[chosen], self.name, self.simulated)
 
+    def only_values(self) -> NDArray:
+        """For one data set, ``(m, *replicate)``. At sites, a replicate is the vector of the values there."""
+        (values,) = (self.as_vectors() if self.sites else self).as_given()
+        return values
+
     def like(self, copies: NDArray) -> Any:
         """For one data set, ``copies`` ``(K, m, *replicate)`` at its sites if it has any."""
         return [replace(self.sites[0], values=z) for z in copies] if self.sites else copies

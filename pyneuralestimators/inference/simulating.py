@@ -45,7 +45,7 @@ class Lookalikes:
 
     def __call__(self, one: Sets, theta: NDArray, rng: np.random.Generator) -> Collection:
         """A data set like ``one`` for each row of ``theta``."""
-        (values,) = (one.as_vectors() if one.sites else one).as_given()
+        values = one.only_values()
         simulator, gaps = self._told(one, values.shape), np.isnan(values)
         kept: dict[int, tuple[NDArray, NDArray]] = {}
         shapes: set[tuple[int, ...]] = set()
