@@ -77,6 +77,7 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_bases: false
+            show_overloads: false
             show_source: false
             separate_signature: true
             merge_init_into_class: true
