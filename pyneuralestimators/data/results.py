@@ -81,6 +81,15 @@ def apply(
     data: Data, function: Function, labels: Labels, screen: Screen, rng: np.random.Generator | None = None
 ) -> Any:
     """``function`` of the data sets: with no K axis for one, labelled like them, and lazy for xarray on Dask."""
+    if data.source is not None:
+        return _apply_to_labelled(data, function, labels, screen, rng)
+    result = function(data.sets) if rng is None else function(data.sets, rng)
+    return result.reshape(data.rows.shape + result.shape[1:])[()]
+
+
+def _apply_to_labelled(
+    data: Data, function: Function, labels: Labels, screen: Screen, rng: np.random.Generator | None
+) -> Any:
     shape = [len(values) for values in labels.values()]
     attrs: dict[str, int] = {}
 
@@ -111,9 +120,6 @@ def apply(
         attrs.update(counts(failures.status))
         return result
 
-    if data.source is None:
-        result = function(data.sets) if rng is None else function(data.sets, rng)
-        return result.reshape((*data.rows.shape, *result.shape[1:]))[()]
     result = labelled(data, over_sets(data, looped, shape, rng), labels)
     return in_own_type(data, result.assign_attrs(attrs))
 

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,13 +68,15 @@ def choose(engine: str | None = None, parts: Sequence[Part] = (), verbose: bool 
 
 
 def _needed(parts: Sequence[Part], engine: str | None) -> str | None:
-    needs: dict[Any, Part] = {part.only_engine: part for part in parts if part.only_engine}
+    needs = {name: part for part in parts if (name := part.only_engine)}
+    if not needs:
+        return None
     if len(needs) > 1:
         raise ValueError(" and ".join(f"{part} runs only on {TITLES[name]}" for name, part in needs.items()))
     for name, part in needs.items():
         if engine not in (None, name):
             raise ValueError(f"{part} runs only on {TITLES[name]}; got engine={engine!r}")
-    return next(iter(needs), None)
+    return next(iter(needs))
 
 
 def _installed(verbose: bool, training: bool) -> str:
