@@ -176,7 +176,9 @@ class Sides:
 
 def _variables(threads: Threads) -> dict[str, Any]:
     own, others = threads
-    return {"JULIA_NUM_THREADS": own} | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), others)
+    return {"JULIA_NUM_THREADS": own} | dict.fromkeys(
+        ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), others
+    )
 
 
 def _cost(result: Result) -> float:

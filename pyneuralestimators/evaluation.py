@@ -80,7 +80,7 @@ def outputs_of(network: Forward, batch: Batch, pooled: bool = False) -> NDArray[
     return np.concatenate([network.evaluate(part, pooled) for part in parts])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evaluator:
     """Runs networks under one call's options. It is the ``Run`` that estimators are given."""
 
@@ -109,7 +109,8 @@ class Evaluator:
         if not self.extrapolate:
             for step in inputs.encoding:
                 step.check_range(sets)
-            self._heed(support.of_sizes(sets, inputs) if support else (), sets, block)
+            if support and support.size_names:
+                self._heed(support.of_sizes(sets, inputs), sets, block)
             self._heed(fill_values(sets, inputs, support), sets, block)
         are_copies = sets.simulated and self.extrapolate  # As in EM, whose completions may outnumber any trained m.
         prepared = inputs.prepare(sets, support.largest_m if support and are_copies else np.inf)

@@ -21,7 +21,7 @@ ONLY = np.zeros(1, np.int64)
 ONLY.flags.writeable = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Collection:
     """K data sets as an array ``(K, m, *replicate)``, which may be on disk, or a list. It is read a block at a time."""
 

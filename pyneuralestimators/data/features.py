@@ -21,6 +21,8 @@ MOST_CHANNELS = 8
 """More channels than this are described together, as if they were one more axis of a grid."""
 MOST_PAIRS = 2048
 """The most places in a replicate at which each difference is taken."""
+LEAST, GREATEST = np.array(-1e7, np.float32), np.array(1e7, np.float32)
+"""Values are clipped to these, so that their fourth powers fit in float32."""
 LAGS = (1, 2, 4, 16, 64)
 MARGINAL = ("level", "spread", "skewness", "kurtosis", "share of tied values")
 
@@ -126,7 +128,7 @@ class Features:
             X.size
         ):  # At sites, these start with the fit of each covariance, which is judged, and its mean, which is not.
             given += [np.arcsinh(X[:, 2 * fits :]), X[:, :fits]]
-        rows = prepared.values.reshape(-1, self.size).clip(-1e7, 1e7)  # Fourth powers must fit in float32.
+        rows = np.minimum(np.maximum(prepared.values.reshape(-1, self.size), LEAST), GREATEST)
         if len(m) == 1:
             return np.concatenate([*given, *self._statistics(rows[None], len(rows))], axis=1)
 
@@ -143,7 +145,9 @@ class Features:
         values = np.ascontiguousarray(group.swapaxes(1, 2)).reshape(k, self.groups, -1)
         gaps = np.isnan(values)
         has_gaps, n = np.count_nonzero(gaps), values.shape[2]
-        ordered, run = np.sort(values), max(2, n // 50)  # Fine rounding makes only short runs of equal values.
+        ordered = values.copy()
+        ordered.sort()
+        run = max(2, n // 50)  # Fine rounding makes only short runs of equal values.
         tied = np.add.reduce(ordered[..., run:] == ordered[..., :-run], axis=2, dtype=np.float32)
         if has_gaps:
             n = np.maximum(n - gaps.sum(axis=2, dtype=np.float32), 1)
@@ -163,7 +167,10 @@ class Features:
 
         cells = self._by_cell(z, M)
         first, second, centre = np.concatenate([cells, np.abs(cells)]).take(self.places, axis=0)
-        squares = np.square(first + second - centre - centre)
+        squares = first + second
+        squares -= centre
+        squares -= centre
+        squares *= squares
         possible = self.counts * m
         if not has_gaps and not self.of_gaps:
             return [*marginal, np.log(self._totals(squares, k) / possible + 1e-5)]

@@ -26,7 +26,7 @@ SCALE_SAMPLE = 2**16
 """The most values of a channel that its scale is found from."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prepared:
     """A batch, with what the checks against the training data need to know of each of its data sets."""
 

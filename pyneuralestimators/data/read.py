@@ -37,7 +37,7 @@ from .tables import PARAMETER, Given, Rows, as_array, table
 THETA = "theta"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Data:
     """What ``read`` found."""
 
@@ -74,7 +74,7 @@ class Data:
         return np.asarray(value)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Request:
     """The arguments of ``read`` that say how to take ``Z``."""
 

@@ -38,7 +38,7 @@ class Unusable(ValueError):
         self.index, self.reason, self.status = index, reason, status
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sets:
     """K data sets with their replicates end to end."""
 

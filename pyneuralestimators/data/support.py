@@ -181,8 +181,6 @@ class Support:
 
     def of_sizes(self, sets: Sets, inputs: Inputs) -> Iterator[Objection]:
         """Objections to the size of a grid or to a layout of sites. They need no encoding, which may take long."""
-        if not self.size_names:
-            return
         hint = (
             "Are the coordinates in the units of training? "
             if inputs.residuals
