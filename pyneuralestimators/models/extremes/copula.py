@@ -162,6 +162,23 @@ class Copula(Model, ABC):
         return self._each(theta, cdf, x)
 
     def marginal_quantile(self, theta: ArrayLike, u: ArrayLike) -> Array:
+        """The quantiles of either variable on the model's own scale, which invert ``marginal_cdf``.
+
+        Args:
+            theta: Parameter vectors ``(K, d)``. One vector ``(d,)`` drops the K axis from the result.
+            u: Levels strictly between 0 and 1, of any shape.
+
+        Returns:
+            ``(K, *u.shape)``.
+
+        Examples:
+            >>> from pyneuralestimators import models
+            >>> models.W().marginal_quantile([2, 0.5], [0.95]).round(3)
+            array([5.418])
+        """
+        return self._each(theta, lambda p, u: self._to_model(p, self._quantile(p, u)), probabilities(u))
+
+    def cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
         """The copula C(u₁, u₂) = P(U₁ ≤ u₁, U₂ ≤ u₂).
 
         Args:
@@ -177,10 +194,6 @@ class Copula(Model, ABC):
             >>> models.W().cdf([2, 0.5], [0.95], [0.9]).round(4)
             array([0.8868])
         """
-        return self._each(theta, lambda p, u: self._to_model(p, self._quantile(p, u)), probabilities(u))
-
-    def cdf(self, theta: ArrayLike, u1: ArrayLike, u2: ArrayLike) -> Array:
-        """The copula C(u₁, u₂). ``u1`` and ``u2`` broadcast, and the K axis comes before their shape."""
 
         def cdf(p: Array, u1: Array, u2: Array) -> Array:
             survivor = self._survivor(p, self._quantile(p, u1), self._quantile(p, u2))
