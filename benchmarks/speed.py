@@ -317,7 +317,7 @@ ROWS: dict[str, Callable[[Sides], Any]] = {
     "training": lambda s: [*training(s, "BayesFlow"), *training(s, "sbi")],
     "estimate": lambda s: [row for engine in ("numpy", "torch", "Julia") for row in estimate(s, engine)],
     "travelling": travelling,
-    "many": lambda s: [many(s, "vignette"), many(s, "cnn")],
+    "many": lambda s: [many(s, network) for network in ("vignette", "cnn", "gaps")],
     "release": release,
     "simulation": simulation,
     "import": importing,

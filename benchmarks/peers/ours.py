@@ -78,6 +78,7 @@ def applied(folder: str, task: str) -> None:
     if task == "estimate":
         return say(estimate=median_seconds(lambda: ne.estimate(estimator, Z, use_gpu=False), 501))
     estimator, Z = ne.load(f"{folder}/{task}.npz"), fields(folder, "large")[1]
+    Z = with_gaps(Z) if task == "gaps" else Z
     say(estimate=median_seconds(lambda: ne.estimate(estimator, Z, use_gpu=False), 3))
 
 
@@ -86,6 +87,13 @@ def save(folder: str) -> None:
     for name, network in {"vignette": vignette(), "cnn": nn.cnn()}.items():
         estimator = ne.train(network, theta_train=theta, Z_train=Z, epochs=3, seed=1, verbose=False)
         ne.save(estimator, f"{folder}/{name}.npz")
+    estimator = ne.PointEstimator(nn.cnn(), encoding=ne.Masking())
+    estimator = ne.train(estimator, theta_train=theta, Z_train=with_gaps(Z), epochs=3, seed=1, verbose=False)
+    ne.save(estimator, f"{folder}/gaps.npz")
+
+
+def with_gaps(Z: Any) -> Any:
+    return np.where(np.random.default_rng(1).random(Z.shape) < 0.3, np.nan, Z)
 
 
 def main(folder: str, epochs: int, engine: str, task: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -18,6 +19,15 @@ MOST_PRECISION = 12.0
 
 Rule = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 """Takes a gradient, which it may overwrite, to what is to be subtracted from the weights."""
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Spare each pass the page faults of fresh memory, which take a fifth of its time or more.
+
+    glibc keeps free memory up to twice the largest block below 32 MiB that was ever freed: see mallopt(3).
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 @dataclass(frozen=True)

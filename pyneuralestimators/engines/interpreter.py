@@ -48,7 +48,7 @@ class Interpreter:
         y = getattr(self, node["type"])(node, x)
         return self.activations[node["activation"]](y) if "activation" in node else y
 
-    # What each library supplies, beside the layers Dense, MaxPool, MeanPool, BatchNorm, LayerNorm and Dropout
+    # What each library supplies, beside the layers that are not here
 
     def constant(self, values: NDArray, like: Array) -> Array:
         """``values`` in the type, and on the device, of ``like``."""
@@ -135,10 +135,6 @@ class Interpreter:
         shrinkage = self.xp.exp(self.arrays[node["bias"]]).reshape(-1, *[1] * len(grid))
         residual = z - total / (count + shrinkage)
         return (residual * residual * (w * count / (count + 1))).reshape(N, -1, *grid)
-
-    def GlobalMeanPool(self, node: Node, x: Array) -> Array:
-        # In torch, the gradient of a sum is a view, and that of a mean is a new array.
-        return x.sum(axis=tuple(range(2, x.ndim)), keepdims=True) / math.prod(x.shape[2:])
 
     def GlobalMaxPool(self, node: Node, x: Array) -> Array:
         return self.xp.amax(x, axis=tuple(range(2, x.ndim)), keepdims=True)

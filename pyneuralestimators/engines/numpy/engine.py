@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...data.layout import Batch, split_weights
-from ..base import Plan
+from ..base import Plan, keep_freed_memory
 from ..interpreter import Arrays
 from .layers import NumpyInterpreter, fused
 
@@ -22,6 +22,7 @@ class NumpyNetwork:
         if use_gpu:
             raise RuntimeError("use_gpu=True, but the numpy engine runs on the CPU; use the torch or Julia engine")
         self.plan = plan
+        keep_freed_memory()
         arrays = [array.T for array in split_weights(weights, plan.shapes)]
         self._run = NumpyInterpreter(replace(plan, summary=fused(plan.summary)), arrays)
 

@@ -108,6 +108,12 @@ class NumpyInterpreter(Interpreter):
     def MeanPool(self, node: Node, x: NDArray) -> NDArray:
         return windows.pooled(x, node["kernel"][::-1], node["stride"][::-1], np.add) / math.prod(node["kernel"])
 
+    def GlobalMeanPool(self, node: Node, x: NDArray) -> NDArray:
+        """As a product, since numpy is slow to sum over axes that have the channels inside them."""
+        cells = x.reshape(*x.shape[:2], -1)
+        means = cells @ np.full(cells.shape[2], 1 / cells.shape[2], np.float32)
+        return means.reshape(x.shape[:2] + (1,) * (x.ndim - 2))
+
     def BatchNorm(self, node: Node, x: NDArray) -> NDArray:
         arrays = (self.arrays[node[name]] for name in ("mean", "variance", "scale", "bias"))
         mean, variance, scale, bias = (array.reshape(-1, *[1] * (x.ndim - 2)) for array in arrays)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...nn.base import Shape
 
-PATCH_VALUES = 2**17
+PATCH_VALUES = 2**16
 """Patches are copied out about so many values at a time, which keeps them in the cache."""
 FEW_CHANNELS = 4
 """With fewer than this, patches are quicker to copy along the grid than along the channels."""

@@ -14,12 +14,12 @@ from torch import Tensor
 
 from ...data.layout import Batch
 from ...nn.base import nodes_of
-from ..base import Objective, Plan, Rule
+from ..base import Objective, Plan, Rule, keep_freed_memory
 from ..interpreter import Arrays
 from . import modules
 from .layers import TorchInterpreter
 from .losses import of_outputs
-from .settings import has_cuda, in_float32, keep_freed_memory, threads
+from .settings import has_cuda, in_float32, threads
 
 PIECE = {"cpu": (2**13, 2**16), "cuda": (2**20, 2**23)}
 """The most vectors, or cells of grids, that a GPU or each thread of the CPU takes at once in training."""

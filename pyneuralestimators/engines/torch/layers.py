@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -128,6 +129,10 @@ class TorchInterpreter(Interpreter):
 
     def MeanPool(self, node: Node, x: Tensor) -> Tensor:
         return getattr(F, f"avg_pool{x.ndim - 2}d")(x, node["kernel"][::-1], node["stride"][::-1])
+
+    def GlobalMeanPool(self, node: Node, x: Tensor) -> Tensor:
+        # The gradient of a sum is a view, and that of a mean is a new array.
+        return x.sum(dim=tuple(range(2, x.ndim)), keepdim=True) / math.prod(x.shape[2:])
 
     def BatchNorm(self, node: Node, x: Tensor) -> Tensor:
         mean, variance, scale, bias = (self.arrays[node[name]] for name in ("mean", "variance", "scale", "bias"))

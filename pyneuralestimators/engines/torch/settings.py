@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,15 +15,6 @@ Setting = tuple[Any, str, Any]
 def has_cuda() -> bool:
     """A child that was forked from a process that had used CUDA still sees the device, but cannot use it."""
     return not torch.cuda._is_in_bad_fork() and torch.cuda.is_available()
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Spare each pass the page faults of fresh memory, which take a fifth of its time or more.
-
-    glibc keeps free memory up to twice the largest block below 32 MiB that was ever freed: see mallopt(3).
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 @contextlib.contextmanager
