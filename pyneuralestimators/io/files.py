@@ -28,7 +28,7 @@ from ..estimators.build import Architecture, built_to_evaluate
 from ..estimators.families import GaussianMixture, NormalisingFlow
 from ..estimators.fit import HISTORY, Calibration, Fit
 from ..estimators.link import Link
-from ..nn.layers import STATISTICS
+from ..nn.deepset import STATISTICS
 from ..nn.modules import TorchModule
 from . import archive
 from .archive import StrPath

@@ -1,12 +1,12 @@
 """Descriptions of networks, which both engines run."""
 
+from .deepset import DeepSet
 from .gaps import FillGaps, NormalisedConv, Observed
 from .layers import (
     Activation,
     BatchNorm,
     Chain,
     Conv,
-    DeepSet,
     Dense,
     Dropout,
     Flatten,

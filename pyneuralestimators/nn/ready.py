@@ -11,8 +11,9 @@ from ..data.inputs import Inputs
 from ..data.residuals import Residuals
 from ..data.sets import Sets
 from .base import Network, Shape
+from .deepset import DeepSet
 from .gaps import FillGaps, Observed
-from .layers import Activation, Chain, Conv, DeepSet, Dense, Flatten, GlobalMeanPool, Layer, Logarithms, Parallel
+from .layers import Activation, Chain, Conv, Dense, Flatten, GlobalMeanPool, Layer, Logarithms, Parallel
 
 FEWEST_CELLS = 9
 """A pyramid ends before it would have fewer cells than this."""
