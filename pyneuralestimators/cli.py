@@ -89,7 +89,7 @@ def _version(package: str) -> str | None:
 
 
 def doctor() -> int:
-    """Succeeds if the engine that would be chosen works."""
+    """Succeeds if the engine that would be chosen works. numpy, which cannot train, counts only if it was asked for."""
     say(f"pyneuralestimators {__version__}, Python {platform.python_version()}, {platform.platform()}")
     say(", ".join(f"{name} {_version(name)}" for name in ("numpy", "xarray", "pandas", "juliacall", "juliapkg")))
     found, states = julia_environment.find(), {}
@@ -105,6 +105,7 @@ def doctor() -> int:
         states["torch"] = _try("torch")
     else:
         states["torch"] = False, "is not installed; install the extra [torch]"
+    states["numpy"] = bool(os.environ.get(engines.VARIABLE)), "works, but only evaluates trained estimators"
     for engine, (_, state) in states.items():
         say(f"The {engine} engine {state}")
     chosen = engines.choose(verbose=False)

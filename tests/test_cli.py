@@ -8,6 +8,7 @@ import time
 import pytest
 
 import pyneuralestimators as ne
+from pyneuralestimators import cli, engines
 from pyneuralestimators.engines import VARIABLE
 from pyneuralestimators.engines.julia import environment as julia_environment
 from pyneuralestimators.engines.julia.environment import EXE, PROJECT
@@ -60,6 +61,17 @@ def test_doctor_with_no_julia(command, tmp_path):
     for words in (ne.__version__, "julia engine is not set up", "torch engine works, on: cpu", "engine is torch"):
         assert words in result.stdout
     assert not (tmp_path / "project").exists()
+
+
+def test_doctor_with_no_engine_that_trains(monkeypatch, tmp_path, capsys):
+    monkeypatch.delenv(VARIABLE)
+    monkeypatch.setenv(EXE, str(tmp_path / "julia"))
+    monkeypatch.setenv(PROJECT, str(tmp_path))
+    monkeypatch.setattr(engines, "_automatic", "numpy")
+    monkeypatch.setattr(cli, "_version", lambda package: None)
+    assert cli.main(["doctor"]) == 1 and "default engine is numpy" in capsys.readouterr().out
+    monkeypatch.setenv(VARIABLE, "numpy")
+    assert cli.main(["doctor"]) == 0
 
 
 @pytest.mark.julia

@@ -44,6 +44,7 @@ def read_in_a_fresh_process(engine, kinds):
     return json.loads(subprocess.run(command, capture_output=True, check=True, text=True).stdout)
 
 
+@pytest.mark.parametrize("engine", ["numpy", "torch", pytest.param("julia", marks=pytest.mark.julia)])
 def test_each_kind_gives_its_output_and_its_names_with_no_simulator_defined(engine):
     expected = np.load(FOLDER / "expected.npz")
     kinds = KINDS if engine == "julia" else KINDS[:-1]

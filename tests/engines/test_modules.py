@@ -4,6 +4,7 @@ import copy
 import pickle
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +16,9 @@ from toys import normal_mean, normal_posterior, quick
 
 import pyneuralestimators as ne
 from pyneuralestimators import nn
+from pyneuralestimators.data.layout import Batch
+from pyneuralestimators.estimators.build import built
+from pyneuralestimators.training.optimisers import Adam
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyneuralestimators.ExtrapolationWarning")
 
@@ -83,12 +87,11 @@ def test_a_classifier_gives_the_posterior_probability_and_refuses_a_softmax():
         quick(ne.ModelClassifier(tn.Sequential(dense(10, 2), tn.Softmax(1)), models=["a", "b"]), **data)
 
 
-def test_the_module_and_torchs_generator_are_left_alone_and_the_seed_fixes_dropout(way):
-    if way[0] != "torch":
-        pytest.skip("modules run on torch")
+@pytest.mark.parametrize("use_gpu", [False, pytest.param(True, marks=pytest.mark.cuda)])
+def test_the_module_and_torchs_generator_are_left_alone_and_the_seed_fixes_dropout(use_gpu):
     module = dense(10, 1).double()
     before, state = copy.deepcopy(module.state_dict()), torch.get_rng_state()
-    first, again = (quick(module, use_gpu=way[1]) for _ in range(2))
+    first, again = (quick(module, use_gpu=use_gpu) for _ in range(2))
     assert_array_equal(first.fit.weights, again.fit.weights)
     assert torch.equal(state, torch.get_rng_state()) and module.training
     assert all(
@@ -105,13 +108,7 @@ def test_the_module_and_torchs_generator_are_left_alone_and_the_seed_fixes_dropo
 
 
 def test_steps_are_those_of_torchs_own_adam():
-    """With one batch and a constant, small gradient norm, training is the loop that a torch user would write."""
-    from functools import partial
-
-    from pyneuralestimators.data.layout import Batch
-    from pyneuralestimators.estimators.build import built
-    from pyneuralestimators.training.optimisers import Adam
-
+    """With one batch, training is the loop that a torch user would write."""
     module = tn.Sequential(tn.Linear(10, 6, bias=False), tn.BatchNorm1d(6), tn.Tanh(), tn.Linear(6, 1))
     estimator = quick(module, standardise=False, learning_rate=1e-12, epochs=1)
     network, objective = built(estimator, "torch", False), estimator.objective("absolute-error")[0]
