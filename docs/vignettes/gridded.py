@@ -103,6 +103,9 @@ gappy = ne.removedata(Z, 0.25, rng)
 print(ne.assess(explicit, theta, ne.encodedata(gappy)))
 
 # %% [markdown]
+# Any warning above is a false alarm from the check that the data are like the simulations. That check is rougher when
+# it is not told which channel is a mask.
+#
 # There is a simpler way, which is also more accurate. With `encoding=ne.Masking()`, the estimator takes fields with NaN
 # and builds the mask itself, and `cnn()` switches to layers that are made for gaps.
 
