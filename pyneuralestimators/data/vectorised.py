@@ -11,6 +11,7 @@ import numpy as np
 
 from .arrays import is_labelled, is_pandas, numbers
 from .graphs import is_graph
+from .simulators import split_output
 from .tables import as_array, column_names, parameters
 
 SIZES = ("m", "shape", "sites")
@@ -60,12 +61,12 @@ class _Vectorised:
     def __call__(self, theta: Any, rng: np.random.Generator | int | None = None, **keywords: Any) -> Any:
         if self._takes_rng:
             keywords["rng"] = np.random.default_rng(rng)
-        outputs = [self._one(row, keywords) for row in _rows(theta)]
-        if not any(isinstance(output, tuple) for output in outputs):
-            return _joined(outputs)
-        width = next(np.shape(output[1]) for output in outputs if output is not None)
-        Z, X = zip(*((None, np.full(width, np.nan)) if output is None else output for output in outputs), strict=True)
-        return _joined(list(Z)), list(X)
+        outputs = [split_output(self._one(row, keywords)) for row in _rows(theta)]
+        Z = _joined([z for z, _ in outputs])
+        some_X = next((x for _, x in outputs if x is not None), None)
+        if some_X is None:
+            return Z
+        return Z, [np.full(np.shape(some_X), np.nan) if x is None else x for _, x in outputs]
 
     def _one(self, row: dict[str, Any], keywords: dict[str, Any]) -> Any:
         try:

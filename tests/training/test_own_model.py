@@ -135,6 +135,12 @@ def test_vectorise_matches_any_labelled_parameters_by_name():
     assert simulator({"b": 1, "a": 7})[0].tolist() == [[7, 1]]
 
 
+def test_vectorise_takes_only_a_pair_for_data_and_X():
+    assert ne.vectorise(lambda a: (a, 2, 3))({"a": [1, 4]}).tolist() == [[1, 2, 3], [4, 2, 3]]
+    Z, X = ne.vectorise(lambda a: ([a], [a, a]) if a else np.nan)({"a": [0, 5]})
+    assert Z[0] is None and np.isnan(X[0]).all() and X[1] == [5, 5]
+
+
 def sorted_data(K=1500):
     rng = np.random.default_rng(1)
     theta = np.sort(rng.normal(size=K))
