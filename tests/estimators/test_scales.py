@@ -76,7 +76,8 @@ def test_a_loss_in_julia_source_sees_the_parameters_own_units():
 @pytest.mark.parametrize("kind", [ne.IntervalEstimator, ne.PosteriorEstimator, ne.RatioEstimator])
 def test_over_six_decades_intervals_are_the_posteriors(kind):
     options = {"probs": (0.1, 0.9)} if kind is ne.IntervalEstimator else {}
-    ends = ne.interval(quick(kind(nn.mlp(), **options), **DECADES), INSIDE, probs=(0.1, 0.9))[:, 0]
+    longer = {"K": 20_000, "epochs": 6} if kind is ne.RatioEstimator else {}  # It learns more slowly.
+    ends = ne.interval(quick(kind(nn.mlp(), **options), **DECADES | longer), INSIDE, probs=(0.1, 0.9))[:, 0]
     assert_allclose(ends, POSTERIOR.ppf([[0.1], [0.9]]).T, rtol=0.15)
 
 

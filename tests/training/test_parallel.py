@@ -10,6 +10,7 @@ import joblib
 import numpy as np
 import pytest
 import xarray as xr
+from joblib.externals.loky import get_reusable_executor
 from toys import normal_mean, normal_prior, quick
 
 import pyneuralestimators as ne
@@ -44,6 +45,7 @@ def test_nor_does_their_number_with_fixed_parameters():
 
 def test_workers_load_no_engine(backend, engine, tmp_path):
     main = os.getpid()
+    get_reusable_executor().shutdown()  # The simulator of an earlier test may have imported torch on its workers.
 
     def simulator(theta, rng):
         if os.getpid() != main:
